@@ -57,9 +57,9 @@ def latency(out: Path, names: list[str]) -> None:
             ms, ratio = time_in_turns(entry, out)
             size = after["file_bytes"] / before["file_bytes"]
             figures = f"{size:.3f}", f"{ms:.3g}", f"{ratio:.3f}"
-            rows.append([entry.name, before["nodes"], after["nodes"], *figures])
+            rows.append([entry.name, *figures])
             ratios.append(ratio)
-    print_table(["Model", "Nodes", "After", "Size ratio", "Original ms", "Time ratio"], rows)
+    print_table(["Model", "Size ratio", "Original ms", "Time ratio"], rows)
     print(f"The geometric mean of the time ratios is {geometric_mean(ratios):.3f}.")
 
 
