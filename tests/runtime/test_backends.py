@@ -5,7 +5,7 @@ from tensorplan.errors import UsageError
 from tensorplan.inference import Pins
 from tensorplan.runtime.backends import RunError, opened
 from tensorplan.runtime.comparing import differences
-from tensorplan.runtime.feeds import open_dims, seeded_feeds
+from tensorplan.runtime.feeds import seeded_feeds
 from tests.oracle import model
 
 DOUBLE = "g (float[n,3] x) => (float[n,3] y) { y = Add(x, x) }"
@@ -21,7 +21,6 @@ def test_a_model_runs_on_seeded_inputs():
 
 
 def test_open_dims_need_a_size():
-    assert open_dims(model(DOUBLE), Pins()) == ["n"]
     with pytest.raises(UsageError, match="--dim"):
         seeded_feeds(model(DOUBLE), Pins())
 

@@ -96,6 +96,11 @@ class Costs:
         return {op: Sum.of(lines) for op, lines in groups.items()}
 
     @property
+    def peak_activation_bytes(self) -> Dim:
+        peak = self.memory.peak_bytes
+        return UNKNOWN if peak == 0 and self.totals.unknown_shapes else peak
+
+    @property
     def blocker(self) -> Row | None:
         """The first node that keeps the totals from being whole."""
         return next((line.row for line in self.lines if line.row.count.inaccurate), None)

@@ -7,7 +7,7 @@ from itertools import chain
 
 from tensorplan.cost.counting import Count, count
 from tensorplan.inference import Frame, Inference, Visit
-from tensorplan.ir import ABSENT, UNKNOWN, Dim, Effect, Fact, Graph, Node, Op, Value
+from tensorplan.ir import ABSENT, UNKNOWN, Dim, Effect, Fact, Graph, Node, Op, Value, needed_for
 from tensorplan.ir.dims import product, substitute, sum_over, symbols, total, typical
 from tensorplan.ops.control import Branch
 from tensorplan.ops.datasets import Applying
@@ -32,6 +32,14 @@ class Row:
         while caller:
             name, caller = f"{caller.node.label}/{name}", caller.frame.caller
         return name
+
+    @property
+    def outermost(self) -> Node:
+        """The node of the main graph that it is, or runs inside."""
+        node, caller = self.node, self.frame.caller
+        while caller:
+            node, caller = caller.node, caller.frame.caller
+        return node
 
     @property
     def inaccurate(self) -> bool:
@@ -135,11 +143,8 @@ _NOTHING = Count()
 
 
 def _unneeded(graph: Graph) -> set[Node]:
-    needed = {value.producer for value in graph.outputs}
-    for node in reversed(graph.nodes):
-        if node in needed or node.bodies or Effect.STATEFUL in node.spec.effects:
-            needed.update([node], node.after, (value.producer for value in node.reads()))
-    return set(graph.nodes) - needed
+    acting = (node for node in graph.nodes if node.bodies or Effect.STATEFUL in node.spec.effects)
+    return set(graph.nodes) - needed_for([*acting, *(value.producer for value in graph.outputs)])
 
 
 def _times(row: Row, runs: Dim) -> Row:

@@ -7,7 +7,7 @@ from tensorplan.cost.costs import Costs, Sum
 from tensorplan.cost.device import Device
 from tensorplan.cost.parameters import Parameters
 from tensorplan.inference.symbols import Symbol
-from tensorplan.ir import UNKNOWN, Dim
+from tensorplan.ir import Dim
 
 
 class Summary(NamedTuple):
@@ -28,14 +28,14 @@ class Summary(NamedTuple):
 
 
 def summary_of(costs: Costs) -> Summary:
-    totals, peak, blocker = costs.totals, costs.memory.peak_bytes, costs.blocker
+    totals, peak, blocker = costs.totals, costs.peak_activation_bytes, costs.blocker
     prediction = costs.prediction
     low, high = (prediction.low_ns, prediction.high_ns) if prediction else (None, None)
     return Summary(
         costs.device,
         totals,
         costs.parameters,
-        UNKNOWN if peak == 0 and totals.unknown_shapes else peak,
+        peak,
         costs.inference.symbols_in((totals.macs, totals.ops, totals.bytes, peak)),
         len(costs.open_branches),
         blocker.name if blocker else None,

@@ -94,6 +94,8 @@ def _checked(name: str, found: Attribute, kind: type[_T]) -> _T:
 Binding: TypeAlias = Callable[[Native], Op | None]
 """None declines a form of the op that its family does not cover."""
 
+_B = TypeVar("_B", bound=Binding)
+
 
 @dataclass(frozen=True)
 class Bindings:
@@ -101,8 +103,8 @@ class Bindings:
 
     by_op: dict[str, Binding] = field(default_factory=dict)
 
-    def __call__(self, *ops: str) -> Callable[[Binding], Binding]:
-        def register(binding: Binding) -> Binding:
+    def __call__(self, *ops: str) -> Callable[[_B], _B]:
+        def register(binding: _B) -> _B:
             self.by_op.update(dict.fromkeys(ops, binding))
             return binding
 

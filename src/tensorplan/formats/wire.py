@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tensorplan.errors import LimitError, ModelError
 from tensorplan.files import Chunk
 
+MAX_MESSAGE_BYTES = 2**31 - 1
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 _MAX_DEPTH = 100  # of the protobuf library, which parses what is left
 

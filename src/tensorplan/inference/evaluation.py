@@ -6,10 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from tensorplan.errors import LimitError, ShapeError
-from tensorplan.ir import UNKNOWN, Array, Arrays, Effect, Fact, Facts, Op
+from tensorplan.ir import LEFT_OUT, UNKNOWN, Array, Arrays, Effect, Fact, Facts, Op
 from tensorplan.limits import MAX_DIM, MAX_RANK
-
-_LEFT_OUT = np.empty(0, np.int64)
 
 
 @contextmanager
@@ -44,7 +42,7 @@ def _check(fact: Fact) -> None:
 def _with_elements(spec: Op, operands: Facts, outputs: Facts) -> Facts:
     if spec.effects is not Effect.NONE or spec.activation:
         return outputs
-    arrays = [fact.array() if fact.present else _LEFT_OUT for fact in operands]
+    arrays = [fact.array() if fact.present else LEFT_OUT for fact in operands]
     known = [array for array in arrays if array is not None]
     with np.errstate(all="ignore"):
         if len(known) == len(arrays):

@@ -85,8 +85,7 @@ class ShapeDomain:
         elif isinstance(spec, Applying):
             stages.enter(visit)
         elif isinstance(spec, Branch) and isinstance(choice := visit.inputs[0].item, int):
-            index = choice if spec.by_index else int(not choice)
-            visit.active = [index if index in visit.active else visit.active[-1]]
+            visit.active = [spec.taken(choice)]
 
     def merge(self, visit: Visit[Fact], results: Sequence[Fact]) -> Fact:
         spec = visit.node.spec

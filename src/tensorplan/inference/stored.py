@@ -22,7 +22,7 @@ class StoredShapes:
 
     def _filled(self, value: Value, fact: Fact, stored: Fact) -> Fact:
         stored = stored.like(None) if self._only_dtypes else stored
-        if _contradict(fact, stored):
+        if fact.contradicts(stored):
             self._stale[value] = fact
             return fact
         self._stale.pop(value, None)
@@ -47,15 +47,6 @@ class StoredShapes:
                 f"not {value.declared}{others}"
             )
             return
-
-
-def _contradict(a: Fact, b: Fact) -> bool:
-    if a.dtype is not b.dtype and DType.UNKNOWN not in (a.dtype, b.dtype):
-        return True
-    if a.shape is None or b.shape is None or a.shape == b.shape:
-        return False
-    pairs = zip(a.shape, b.shape, strict=False)
-    return a.rank != b.rank or any(type(x) is type(y) is int and x != y for x, y in pairs)
 
 
 def annotated(model: Model, facts: Mapping[Value, Fact]) -> Model:

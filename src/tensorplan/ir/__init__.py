@@ -28,12 +28,23 @@ from tensorplan.ir.graph import (
     Value,
 )
 from tensorplan.ir.intervals import Interval
-from tensorplan.ir.op import NO_WORK, NOT_COUNTED, Arrays, Effect, Op, Wiring, Work, family
-from tensorplan.ir.order import sort_nodes
+from tensorplan.ir.op import (
+    LEFT_OUT,
+    NO_WORK,
+    NOT_COUNTED,
+    Arrays,
+    Effect,
+    Op,
+    Wiring,
+    Work,
+    family,
+)
+from tensorplan.ir.order import needed_for, sort_nodes
 from tensorplan.ir.verify import verify
 
 __all__ = [
     "ABSENT",
+    "LEFT_OUT",
     "NOTHING_KNOWN",
     "NOT_COUNTED",
     "NO_WORK",
@@ -72,6 +83,7 @@ __all__ = [
     "Work",
     "axis_of",
     "family",
+    "needed_for",
     "sort_nodes",
     "verify",
 ]

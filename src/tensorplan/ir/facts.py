@@ -145,6 +145,17 @@ class Fact(NamedTuple):
     def dim(self, axis: int) -> Dim:
         return UNKNOWN if self.shape is None else self.shape[axis_of(axis, len(self.shape))]
 
+    def contradicts(self, other: Fact) -> bool:
+        """Whether no tensor can be of both types, whatever its symbols stand for."""
+        if self.dtype is not other.dtype and DType.UNKNOWN not in (self.dtype, other.dtype):
+            return True
+        if self.shape is None or other.shape is None or self.shape == other.shape:
+            return False
+        pairs = zip(self.shape, other.shape, strict=False)
+        return self.rank != other.rank or any(
+            type(a) is type(b) is int and a != b for a, b in pairs
+        )
+
     def like(self, shape: Iterable[Dim] | None) -> Fact:
         """A tensor of the same element type."""
         return Fact(self.dtype, None if shape is None else tuple(shape))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
@@ -167,6 +167,10 @@ class Model:
     origin: str = "model"  # the path or address, as the user gave it
     source: object = None
     path: Path | None = None  # the local file that holds just this model, if one does
+
+    def graphs(self) -> Iterable[Graph]:
+        """The main graph, every subgraph, and every function, called or not."""
+        return {graph: None for root in (self.graph, *self.functions) for graph in root.walk()}
 
     def __repr__(self) -> str:
         return f"<{self.dialect.name} model {self.origin!r}, {len(self.graph.nodes)} nodes>"

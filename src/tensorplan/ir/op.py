@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import ClassVar, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
+import numpy as np
+
 from tensorplan.ir.dims import UNKNOWN, Dim
 from tensorplan.ir.dtypes import DType
 from tensorplan.ir.facts import ABSENT, Array, Fact, Facts
@@ -14,6 +16,9 @@ from tensorplan.ir.intervals import ANY, Interval
 
 Arrays: TypeAlias = Sequence[Array]
 Wiring: TypeAlias = tuple[int | Fact | None, ...]
+LEFT_OUT: Array = np.empty(0, np.int64)
+"""What a NumPy rule gets for an operand that is absent."""
+
 _Family = TypeVar("_Family", bound=type)
 
 
@@ -114,7 +119,7 @@ class Op:
         return 1
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
-        """The NumPy rule, given the outputs' static types. An absent operand is an empty array."""
+        """The NumPy rule, given the outputs' static types."""
         return None
 
     def evaluate_dims(self, operands: Arrays, facts: Facts, outputs: Facts) -> Arrays | None:

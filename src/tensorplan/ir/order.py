@@ -1,11 +1,22 @@
-"""Putting nodes in an order in which they can run."""
+"""What nodes wait for, and an order in which they can run."""
 
+from collections.abc import Iterable
 from heapq import heappop, heappush
 
 from tensorplan.errors import ModelError
 from tensorplan.ir.graph import Graph, Node
 
 _MAX_CYCLE_SHOWN = 6
+
+
+def needed_for(ends: Iterable[Node | None]) -> set[Node]:
+    """Some nodes, with all that must run before them."""
+    needed, pending = set(), list(ends)
+    while pending:
+        if (node := pending.pop()) and node not in needed:
+            needed.add(node)
+            pending += [*node.after, *(value.producer for value in node.reads())]
+    return needed
 
 
 def sort_nodes(graph: Graph) -> None:

@@ -10,7 +10,7 @@ def verify(model: Model) -> None:
     expanded_size(model.graph)
     if model.graph.captures:
         raise ModelError(f"nothing defines '{model.graph.captures[0].name}'")
-    for graph in {graph for root in (model.graph, *model.functions) for graph in root.walk()}:
+    for graph in model.graphs():
         _verify_graph(graph)
 
 

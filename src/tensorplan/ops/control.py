@@ -16,6 +16,11 @@ class Ports(NamedTuple):
         return cls(tuple(range(first_input, first_input + parameters)), tuple(range(results)))
 
 
+def leading(bound: int, length: int) -> tuple[int | None, ...]:
+    """The ports of a node that may leave out the last of its inputs, or of its outputs."""
+    return (*range(bound), *[None] * (length - bound))
+
+
 @family
 class Control(Op):
     ports: tuple[Ports, ...]  # one for each of the node's bodies
@@ -40,6 +45,11 @@ class Branch(Control):
     by_index: bool = False
     by_batch_size: bool = False  # one body for each batch size: a result is the largest of them
 
+    def taken(self, choice: int) -> int:
+        """The body that runs when the first input is `choice`."""
+        index = choice if self.by_index else int(not choice)
+        return index if 0 <= index < len(self.ports) else len(self.ports) - 1
+
 
 @family
 class Loop(Control):
@@ -54,3 +64,11 @@ class Loop(Control):
     sliced: tuple[tuple[int, int], ...] = ()  # an input, and the axis of which a trip sees a slice
     stacked: tuple[tuple[int, int], ...] = ()  # an output, and the new axis that trips fill
     over_sequences: bool = False  # sequences among the inputs are sliced, and outputs are sequences
+
+    @classmethod
+    def while_(cls, values: int) -> "Loop":
+        """A condition and a body, which both take all that the loop carries."""
+        body = Ports.in_order(values, values)
+        carried = tuple((index, index) for index in range(values))
+        ports = Ports(body.parameters, (None,)), body
+        return cls(ports, carried, condition=(0, 0), tests_first=True)

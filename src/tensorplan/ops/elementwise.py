@@ -26,7 +26,7 @@ from tensorplan.ir import (
 from tensorplan.ir.dims import maximum, minimum
 from tensorplan.ir.intervals import ANY
 from tensorplan.ops import arithmetic
-from tensorplan.ops.functions import FUNCTIONS, takes
+from tensorplan.ops.functions import FUNCTIONS
 from tensorplan.ops.shapes import agree, agree_shapes, broadcast, common_dtype
 
 _WIDE_ENOUGH_FOR_DIMS = (DType.INT32, DType.INT64, DType.FLOAT32, DType.FLOAT64)
@@ -53,19 +53,19 @@ class Elementwise(Op):
     arity = None
 
     def infer(self, operands: Facts) -> Facts:
-        present = [operand for operand in operands if operand.present]
-        is_whole = len(present) == len(operands) or self.function in ("clip", "bias_gelu")
-        if not (is_whole and takes(self.function, len(operands))):
+        function, present = FUNCTIONS[self.function], [fact for fact in operands if fact.present]
+        if not function.takes(operands):
             raise ShapeError(f"{len(present)} is the wrong number of operands for it")
         dtype = common_dtype(present[:1] if self.function == "pow" else present)
         shape = broadcast(*(operand.shape for operand in present))
         if self.function == "complex":
             dtype = DType.COMPLEX128 if dtype is DType.FLOAT64 else DType.COMPLEX64
-        return [Fact(DType.BOOL if FUNCTIONS[self.function].is_test else dtype, shape)]
+        return [Fact(DType.BOOL if function.is_test else dtype, shape)]
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
-        steps = max(len(operands) - 1, 1) if self.function in ("add", "min", "max", "mean") else 1
-        return Work(largest(operands, outputs) * steps * FUNCTIONS[self.function].weight)
+        function = FUNCTIONS[self.function]
+        steps = 1 if function.operands else max(len(operands) - 1, 1)
+        return Work(largest(operands, outputs) * steps * function.weight)
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
         rule = FUNCTIONS[self.function].arrays

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorplan.ir import Array, Element, Interval
+from tensorplan.ir import Array, Element, Facts, Interval
 from tensorplan.ir.dims import maximum, minimum, negate
 from tensorplan.ops import arithmetic as formulas
 
@@ -20,6 +20,13 @@ class Function(NamedTuple):
     floats: Callable[..., Element] | None = None
     ranges: Callable[..., Interval] | None = None
     is_test: bool = False  # gives booleans
+    operands: int | None = 1  # None: one or more, which it takes two at a time
+    optional: int = 0  # further operands, any of which may be left out
+
+    def takes(self, given: Facts) -> bool:
+        needed = self.operands or max(len(given), 1)
+        is_whole = all(operand.present for operand in given[:needed])
+        return is_whole and needed <= len(given) <= needed + self.optional
 
 
 def _folded(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -54,20 +61,7 @@ def _test(arrays: Callable[..., Any], integers: Callable[..., Element] | None = 
 _add, _min, _max = _folded(operator.add), _folded(np.minimum), _folded(np.maximum)
 _EXP, _DIV = 10, 2  # the weights of which the other transcendental functions are made up
 
-FUNCTIONS: dict[str, Function] = {
-    "add": Function(1, _add, _add, _folded(formulas.add_floats), _add),
-    "sub": Function(1, np.subtract, operator.sub, formulas.subtract_floats, operator.sub),
-    "mul": Function(1, np.multiply, operator.mul, formulas.multiply_floats, operator.mul),
-    "div": Function(_DIV, _divide, formulas.truncating_divide, formulas.divide_floats),
-    "floor_div": Function(_DIV, np.floor_divide, formulas.floor_divide, ranges=operator.floordiv),
-    "mod": Function(8, np.mod, formulas.floor_mod, ranges=operator.mod),
-    "fmod": Function(8, np.fmod, formulas.truncating_mod),
-    "pow": Function(2 * _EXP + 1, np.power, formulas.power),
-    "mean": Function(1, lambda *xs: _add(*xs) / len(xs)),
-    "min": Function(1, _min, minimum, ranges=_folded(Interval.minimum)),
-    "max": Function(1, _max, maximum, ranges=_folded(Interval.maximum)),
-    "clip": Function(2, _clip),
-    "quantized_binary": Function(9),  # two operands to real numbers, one op, and back
+_UNARY = {
     "neg": Function(1, np.negative, operator.neg, ranges=operator.neg),
     "abs": Function(1, np.abs, lambda x: maximum(x, -x), ranges=lambda x: x.maximum(-x)),
     "sign": Function(1, np.sign),
@@ -75,7 +69,6 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": Function(1, np.ceil, floats=formulas.ceil),
     "round": Function(1, np.rint),
     "square": Function(1, np.square, lambda x: x * x),
-    "squared_difference": Function(2, lambda a, b: np.square(a - b)),
     "reciprocal": Function(_DIV, np.reciprocal),
     "sqrt": Function(5, np.sqrt),
     "rsqrt": Function(5, lambda x: 1 / np.sqrt(x)),
@@ -85,12 +78,6 @@ FUNCTIONS: dict[str, Function] = {
     "log1p": Function(_EXP, np.log1p),
     "erf": Function(_EXP, _erf),
     "erfc": Function(_EXP, np.vectorize(math.erfc, otypes=[float])),
-    "atan2": Function(_EXP + _DIV, np.arctan2),
-    "div_no_nan": Function(_DIV + 1),
-    "truncate_div": Function(_DIV + 1, lambda a, b: np.trunc(a / b)),
-    "complex": Function(1),
-    "mul_no_nan": Function(2),
-    "xlogy": Function(_EXP + 2),
     **{name: Function(_EXP, getattr(np, name)) for name in ("sin", "cos", "tan")},
     **{name: Function(_EXP, getattr(np, name)) for name in ("sinh", "cosh", "tanh")},
     **{
@@ -103,7 +90,6 @@ FUNCTIONS: dict[str, Function] = {
     "relu_n1_to_1": Function(2, lambda x: np.clip(x, -1, 1)),
     "relu_0_to_1": Function(2, lambda x: np.clip(x, 0, 1)),
     "leaky_relu": Function(2, lambda x, alpha: np.where(x < 0, x * alpha, x)),
-    "prelu": Function(2, lambda x, slope: np.where(x < 0, x * slope, x)),
     "threshold": Function(2),
     "hard_sigmoid": Function(4, lambda x, alpha, beta: np.clip(x * alpha + beta, 0, 1)),
     "hard_swish": Function(5, lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
@@ -115,39 +101,57 @@ FUNCTIONS: dict[str, Function] = {
     "mish": Function(3 * _EXP + 2),
     "gelu": Function(_EXP + 4, lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2),
     "gelu_tanh": Function(_EXP + 4, _gelu_tanh),
-    "bias_gelu": Function(_EXP + 5),
     # Tests and bits
+    "is_nan": _test(np.isnan),
+    "is_inf": Function(1, is_test=True),
+    "is_finite": _test(np.isfinite),
+    "not": _test(np.logical_not, negate),
+    "bitwise_not": Function(1, np.invert),
+}
+_BINARY = {
+    "sub": Function(1, np.subtract, operator.sub, formulas.subtract_floats, operator.sub),
+    "mul": Function(1, np.multiply, operator.mul, formulas.multiply_floats, operator.mul),
+    "div": Function(_DIV, _divide, formulas.truncating_divide, formulas.divide_floats),
+    "floor_div": Function(_DIV, np.floor_divide, formulas.floor_divide, ranges=operator.floordiv),
+    "mod": Function(8, np.mod, formulas.floor_mod, ranges=operator.mod),
+    "fmod": Function(8, np.fmod, formulas.truncating_mod),
+    "pow": Function(2 * _EXP + 1, np.power, formulas.power),
+    "quantized_binary": Function(9),  # two operands to real numbers, one op, and back
+    "squared_difference": Function(2, lambda a, b: np.square(a - b)),
+    "atan2": Function(_EXP + _DIV, np.arctan2),
+    "div_no_nan": Function(_DIV + 1),
+    "truncate_div": Function(_DIV + 1, lambda a, b: np.trunc(a / b)),
+    "complex": Function(1),
+    "mul_no_nan": Function(2),
+    "xlogy": Function(_EXP + 2),
+    "prelu": Function(2, lambda x, slope: np.where(x < 0, x * slope, x)),
+    "bias_gelu": Function(_EXP + 5),
     "equal": _test(np.equal, formulas.same),
     "not_equal": _test(np.not_equal, formulas.differ),
     "greater": _test(np.greater, formulas.greater),
     "less": _test(np.less, lambda a, b: formulas.greater(b, a)),
     "greater_equal": _test(np.greater_equal, lambda a, b: formulas.greater(a + 1, b)),
     "less_equal": _test(np.less_equal, lambda a, b: formulas.greater(b + 1, a)),
-    "is_nan": _test(np.isnan),
-    "is_inf": Function(1, is_test=True),
-    "is_finite": _test(np.isfinite),
-    "not": _test(np.logical_not, negate),
     "and": _test(np.logical_and, operator.mul),
     "or": _test(np.logical_or, maximum),
     "xor": _test(np.logical_xor, lambda a, b: a + b - 2 * a * b),
-    "bitwise_not": Function(1, np.invert),
     "bitwise_and": Function(1, np.bitwise_and),
     "bitwise_or": Function(1, np.bitwise_or),
     "bitwise_xor": Function(1, np.bitwise_xor),
     "shift": Function(1),
 }
-
-_BINARY = {
-    *("sub", "mul", "div", "floor_div", "truncate_div", "mod", "fmod", "pow", "atan2", "complex"),
-    *("squared_difference", "div_no_nan", "mul_no_nan", "xlogy", "prelu", "shift"),
-    *("equal", "not_equal", "greater", "less", "greater_equal", "less_equal"),
-    *("and", "or", "xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
+_VARIADIC = {
+    "add": Function(1, _add, _add, _folded(formulas.add_floats), _add),
+    "mean": Function(1, lambda *xs: _add(*xs) / len(xs)),
+    "min": Function(1, _min, minimum, ranges=_folded(Interval.minimum)),
+    "max": Function(1, _max, maximum, ranges=_folded(Interval.maximum)),
 }
-_VARIADIC = {"add", "mean", "min", "max", "clip", "quantized_binary", "bias_gelu"}
-
-
-def takes(function: str, operands: int) -> bool:
-    return operands > 0 if function in _VARIADIC else operands == 1 + (function in _BINARY)
+FUNCTIONS: dict[str, Function] = {
+    **_UNARY,
+    **{name: function._replace(operands=2) for name, function in _BINARY.items()},
+    **{name: function._replace(operands=None) for name, function in _VARIADIC.items()},
+    "clip": Function(2, _clip, optional=2),
+}
 
 
 def weight(*functions: str) -> int:

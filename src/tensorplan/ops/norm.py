@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from tensorplan.ir import Dim, DType, Fact, Facts, Op, Work, axis_of, family
+import numpy as np
+
+from tensorplan.ir import Array, Arrays, Dim, DType, Fact, Facts, Op, Work, axis_of, family
 from tensorplan.ir.dims import product
 from tensorplan.ops.functions import weight
 from tensorplan.ops.shapes import agree
@@ -122,6 +124,14 @@ class BatchNorm(Op):
             agree(x.dim(self.channel_axis), scale.size, "the input's and the scale's channels")
         statistic = scale.typed(mean.dtype if mean.present else None)
         return [x.typed(), *[statistic] * 4, statistic.like(())]
+
+    def as_affine(self, statistics: Arrays, rank: int) -> tuple[Array, Array]:
+        """The float64 scale and shift that do at inference what the four operands after x do."""
+        shape = (-1, *[1] * (rank - 1 - axis_of(self.channel_axis, rank)))
+        gain, bias, mean, variance = (a.astype(np.float64).reshape(shape) for a in statistics)
+        with np.errstate(all="ignore"):
+            scale = gain / np.sqrt(variance + self.epsilon)
+            return scale, bias - mean * scale
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         x = operands[0]

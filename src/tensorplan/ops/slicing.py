@@ -12,6 +12,7 @@ from tensorplan.ops.indexing import lookup_work
 from tensorplan.ops.movement import Movement
 from tensorplan.ops.shapes import axes_of, elements_of
 
+MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 OPEN = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
 
 
@@ -125,7 +126,7 @@ class StridedSlice(Slicing):
     end_mask: int = 0
     ellipsis_mask: int = 0
     new_axis_mask: int = 0
-    shrink_mask: int = 0
+    shrink_axis_mask: int = 0
     arity = 4
 
     def _index(self, rank: int, *settings: Sequence[Dim]) -> list[_Entry | None]:
@@ -138,7 +139,7 @@ class StridedSlice(Slicing):
                 ellipsis = len(index)
             elif self.new_axis_mask & bit:
                 index.append(None)
-            elif self.shrink_mask & bit:
+            elif self.shrink_axis_mask & bit:
                 index.append(_Entry(start, None, 1, shrinks=True))
             else:
                 open_start, open_end = self.begin_mask & bit, self.end_mask & bit

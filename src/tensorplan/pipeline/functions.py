@@ -12,12 +12,12 @@ import numpy as np
 
 from tensorplan.errors import ShapeError, blaming
 from tensorplan.inference.evaluation import apply
-from tensorplan.ir import ABSENT, Array, Arrays, DType, Fact, Facts, Graph, Node, Value
+from tensorplan.ir import ABSENT, LEFT_OUT, Array, Arrays, DType, Fact, Facts, Graph, Node, Value
 from tensorplan.ops.control import Branch, Control
 from tensorplan.ops.sources import Constant, Measure
 from tensorplan.ops.views import Identity
 from tensorplan.pipeline import operations
-from tensorplan.pipeline.operations import LEFT_OUT, ElementError, Kernel
+from tensorplan.pipeline.operations import ElementError, Kernel
 
 Block: TypeAlias = tuple[Array, ...]
 """One or more elements of one shape. Each component has a row for each."""
@@ -133,8 +133,7 @@ class _Trace:
 def _side(spec: Branch, choice: _Tensor) -> int:
     if choice.register is not None:
         raise _DependsOnDataError
-    index = int(choice.array.item()) if spec.by_index else int(not choice.array.item())
-    return index if 0 <= index < len(spec.ports) else -1
+    return spec.taken(choice.array.item())
 
 
 def _wired(node: Node, inputs: list[_Tensor]) -> list[_Tensor]:

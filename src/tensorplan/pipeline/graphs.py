@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorplan.errors import LimitError, ModelError, UsageError, blaming
 from tensorplan.inference import Frame, infer
-from tensorplan.ir import ABSENT, Array, DType, Fact, Model, Node, Value
+from tensorplan.ir import ABSENT, Array, DType, Fact, Model, Node, Value, needed_for
 from tensorplan.limits import MAX_STAGES
 from tensorplan.ops import datasets
 from tensorplan.ops.control import Control
@@ -41,13 +41,9 @@ def _elements(upstream: Upstream) -> Generator[Any, None, None]:
             yield from zip(*block, strict=True) if block[1:] else block[0]
 
 
-def _needed_for(value: Value, order: Sequence[Node]) -> list[Node]:
-    needed, found = {value.producer}, []
-    for node in reversed(order):
-        if node in needed:
-            found.append(node)
-            needed.update(node.after, (value.producer for value in node.reads()))
-    return found[::-1]
+def _nodes_behind(value: Value, order: Sequence[Node]) -> list[Node]:
+    needed = needed_for([value.producer])
+    return [node for node in order if node in needed]
 
 
 class _Planner:
@@ -80,7 +76,7 @@ class _Planner:
             )
         if inputs := [value.name for value in graph.inputs if not value.data]:
             raise UsageError(f"it needs input '{inputs[0]}'; `optimize --value` writes one in")
-        nodes = _needed_for(graph.outputs[0], graph.nodes)
+        nodes = _nodes_behind(graph.outputs[0], graph.nodes)
         if refused := {node.op: node for node in self._refused(nodes, self._root)}:
             named = ", ".join(map(str, [*refused.values()][:_OPS_NAMED]))
             raise UsageError(f"only TensorFlow can run {named}")
@@ -180,4 +176,4 @@ class _Planner:
     def _array(self, value: Value | None) -> Array:
         assert value is not None
         graph = self._model.graph
-        return constant(value, graph, [] if value.data else _needed_for(value, graph.nodes))
+        return constant(value, graph, [] if value.data else _nodes_behind(value, graph.nodes))

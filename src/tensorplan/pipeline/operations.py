@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorplan.errors import ShapeError, TensorplanError
-from tensorplan.ir import Array, Arrays, DType, Fact, Facts, Op
+from tensorplan.ir import LEFT_OUT, Array, Arrays, DType, Fact, Facts, Op
 from tensorplan.kernels.evaluation import by_kernel
 from tensorplan.ops.control import Branch, Call
 from tensorplan.ops.elementwise import Cast, Elementwise, Select, Where
@@ -21,10 +21,10 @@ from tensorplan.ops.views import Identities, View
 Kernel: TypeAlias = Callable[[int, Arrays], Arrays]
 """From a number of rows and the operands. Those that vary have that many rows, as results do."""
 
-LEFT_OUT = np.empty(0, np.int64)
 _DIVISIONS = ("div", "floor_div", "mod", "fmod")
 _FLOATS = (DType.FLOAT32, DType.FLOAT64)
-_BINARY = {"add": np.add, "div": np.divide, "max": np.maximum, "min": np.minimum}
+# These functions' own rules also take integers, or more than two operands.
+_ON_TWO_FLOATS = {"add": np.add, "div": np.divide, "max": np.maximum, "min": np.minimum}
 
 
 class ElementError(TensorplanError):
@@ -98,7 +98,7 @@ def _ufunc(spec: Op, operands: Facts) -> np.ufunc | None:
     """For floats, NumPy's own function is the whole rule."""
     if type(spec) is not Elementwise or operands[0].dtype not in _FLOATS:
         return None
-    rule = _BINARY.get(spec.function, FUNCTIONS[spec.function].arrays)
+    rule = _ON_TWO_FLOATS.get(spec.function, FUNCTIONS[spec.function].arrays)
     return rule if isinstance(rule, np.ufunc) and rule.nin == len(operands) else None
 
 

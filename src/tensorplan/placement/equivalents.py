@@ -119,12 +119,7 @@ def _layer_norm(spec: LayerNorm, rank: int, x: Operand, scale: Operand, bias: Op
 
 
 def _batch_norm(spec: BatchNorm, x: Fact, operands: Sequence[Operand]) -> Iterator[Term]:
-    stored = [v.data.array().astype(float) for v in operands[1:] if isinstance(v, Value) and v.data]
+    stored = [v.data.array() for v in operands[1:] if isinstance(v, Value) and v.data]
     if x.rank and len(stored) == 4:
-        scale, bias, mean, variance = stored
-        factor = scale / np.sqrt(variance + spec.epsilon)
-        shape = (-1, *[1] * (x.rank - 1 - axis_of(spec.channel_axis, x.rank)))
-        factor, shift = (
-            a.reshape(shape).astype(x.dtype.numpy) for a in (factor, bias - mean * factor)
-        )
-        yield add(mul(operands[0], factor), shift)
+        scale, shift = (a.astype(x.dtype.numpy) for a in spec.as_affine(stored, x.rank))
+        yield add(mul(operands[0], scale), shift)

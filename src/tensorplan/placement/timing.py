@@ -6,7 +6,6 @@ from functools import cache
 from tensorplan.cost.costs import costs_of
 from tensorplan.cost.counting import Count, least_bytes
 from tensorplan.cost.device import Device, roofline
-from tensorplan.cost.rows import Row
 from tensorplan.inference import Inference
 from tensorplan.ir import Dim, Fact, Node
 from tensorplan.ir.dims import substitute, symbols
@@ -50,7 +49,7 @@ class Clock:
         if costs.prediction:
             self._predicted.add(device)
         for line in costs.lines:
-            node = _outermost(line.row)
+            node = line.row.outermost
             times[node] += line.timing.total_ns if line.timing else supposed_ns(line.row.count)
             if line.row.count.inaccurate:
                 self.inaccurate.add(node)
@@ -64,10 +63,3 @@ class Clock:
             self.stand_ins[name] = _STAND_IN_BATCH if name in self._batches else _STAND_IN_SIZE
         size = substitute(dim, self.stand_ins)
         return max(size, 0) if isinstance(size, int) else 0
-
-
-def _outermost(row: Row) -> Node:
-    node, caller = row.node, row.frame.caller
-    while caller:
-        node, caller = caller.node, caller.frame.caller
-    return node

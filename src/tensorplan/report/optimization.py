@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from rich.console import Group, RenderableType
 
 from tensorplan.cost.costs import Costs
-from tensorplan.ir import UNKNOWN, Dim, Model
+from tensorplan.ir import Model
 from tensorplan.ops.sources import Constant
 from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, milliseconds
@@ -35,11 +35,6 @@ class Side(NamedTuple):
         """In all subgraphs and functions, each counted once. Constants are not work."""
         nodes = (node for graph in self.model.graph.walk() for node in graph.nodes)
         return Counter(node.op for node in nodes if not isinstance(node.spec, Constant))
-
-    @property
-    def peak_bytes(self) -> Dim:
-        peak = self.costs.memory.peak_bytes
-        return UNKNOWN if peak == 0 and self.costs.totals.unknown_shapes else peak
 
 
 class Outcome(NamedTuple):
@@ -81,7 +76,7 @@ def _side_fields(side: Side) -> Json:
         "macs": amount(totals.macs),
         "ops": amount(totals.ops),
         "bytes": amount(totals.bytes),
-        "peak_activation_bytes": amount(side.peak_bytes),
+        "peak_activation_bytes": amount(side.costs.peak_activation_bytes),
         "latency_ms": milliseconds(totals.latency_ns),
         "inaccurate": side.costs.blocker is not None,
         "file_bytes": side.file_bytes,
@@ -138,7 +133,7 @@ def _totals(before: Side, after: Side) -> Iterator[list[str]]:
         ("MACs", lambda side: side.costs.totals.macs, text.count),
         ("Ops", lambda side: side.costs.totals.ops, text.count),
         ("Traffic", lambda side: side.costs.totals.bytes, text.size),
-        ("Peak memory", lambda side: side.peak_bytes, text.size),
+        ("Peak memory", lambda side: side.costs.peak_activation_bytes, text.size),
         (time, lambda side: side.costs.totals.latency_ns, text.duration),
         ("File", lambda side: side.file_bytes, text.size),
     ]

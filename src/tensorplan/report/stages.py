@@ -36,10 +36,7 @@ def _stages(costs: Costs) -> list[_StageCost]:
         return []
     groups: defaultdict[Node, list[Line]] = defaultdict(list)
     for entry in costs.lines:
-        node, frame = entry.row.node, entry.row.frame
-        while frame.caller:
-            node, frame = frame.caller.node, frame.caller.frame
-        groups[node].append(entry)
+        groups[entry.row.outermost].append(entry)
     return [_stage(lines) for node, lines in groups.items() if isinstance(node.spec, Stage)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorplan.errors import LimitError, ShapeError, UsageError, blaming
-from tensorplan.ir import NOTHING_KNOWN, Cloner, Effect, Fact, Model, Node, Value
+from tensorplan.ir import Cloner, Effect, Fact, Model, Node, Value
 from tensorplan.ir.verify import expanded_size
 from tensorplan.ops.sources import Constant
 from tensorplan.ops.views import Identity
@@ -172,7 +172,7 @@ def _paired(
         new = site.value(given.get(index), like=old)
         if new is None or new is old or new.quantization != old.quantization:
             raise DeclinedError
-        if _contradict(site.fact(old), site.fact(new)):
+        if site.fact(old).contradicts(site.fact(new)):
             raise UsageError(f"rule {step} gave {site.fact(new)} for {site.fact(old)}")
         producer = new.producer
         is_free = producer is not None and new.data is None and new not in taken
@@ -193,15 +193,6 @@ def _paired(
 
 def _label(node: Node) -> str:
     return node.name or next((value.name for value in node.outputs if value), "")
-
-
-def _contradict(a: Fact, b: Fact) -> bool:
-    if a.dtype is not b.dtype:
-        return NOTHING_KNOWN.dtype not in (a.dtype, b.dtype)
-    if a.shape is None or b.shape is None or a.shape == b.shape:
-        return False
-    pairs = zip(a.shape, b.shape, strict=False)
-    return a.rank != b.rank or any(type(x) is type(y) is int and x != y for x, y in pairs)
 
 
 def _is_sharper(new: Fact, old: Fact) -> bool:

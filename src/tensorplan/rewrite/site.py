@@ -13,6 +13,7 @@ import numpy as np
 from tensorplan.inference.evaluation import apply
 from tensorplan.ir import (
     ABSENT,
+    LEFT_OUT,
     NOTHING_KNOWN,
     Array,
     ArrayData,
@@ -40,7 +41,6 @@ S = TypeVar("S", bound=Op, covariant=True)
 F = TypeVar("F", bound=Op)
 
 _FREE_VIEWS = (Expand, Fill, Slicing)
-_LEFT_OUT = np.empty(0, np.int64)
 _MAX_VIEWED_ELEMENTS = 1 << 24
 _MAX_GROWTH_BYTES = 1 << 16  # from one rewrite, even where others have saved more
 
@@ -130,7 +130,7 @@ class Site:
         """All the operands, as NumPy rules take them, if each is a constant."""
         arrays = []
         for operand, fact in zip(match.operands, match.facts, strict=True):
-            array = fact.array() if fact.present else _LEFT_OUT
+            array = fact.array() if fact.present else LEFT_OUT
             if array is None and (array := self.constant(operand)) is None:
                 return None
             arrays.append(array)
@@ -173,13 +173,6 @@ class Site:
         """How many nodes read a value, and how many graphs give it as an output."""
         workspace = self._workspace
         return len(workspace.readers[value]) + workspace.exposed[value] if value else 0
-
-    def readers(self, value: Value) -> list[Node]:
-        return list(self._workspace.readers[value])
-
-    def effects(self) -> Effect:
-        """Of the node, with whatever it runs."""
-        return self._workspace.effects(self._node)
 
     def is_dead(self) -> bool:
         return self._workspace.is_dead(self._node)

@@ -11,13 +11,6 @@ from tensorplan.inference.symbols import Symbols
 from tensorplan.ir import Array, DType, Fact, Model
 
 
-def open_dims(model: Model, pins: Pins) -> list[str]:
-    """The inputs' symbols that `pins` leave without a size."""
-    table = Symbols(pins.dim_values())
-    input_facts(model.graph, pins, table)
-    return [name for name in table.by_name if name not in table.values]
-
-
 def seeded_feeds(model: Model, pins: Pins, seed: int = 0) -> dict[str, Array]:
     """An array for each input that has no default, or is pinned. Every dim must have a size."""
     pins = replace(pins, trust_defaults=False)

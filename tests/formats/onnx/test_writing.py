@@ -39,7 +39,7 @@ def test_read_then_write_gives_an_equal_model(path, name):
 
 
 def test_a_model_too_large_for_protobuf_gets_a_weights_file(path, monkeypatch):
-    monkeypatch.setattr(writer, "_MAX_MESSAGE_BYTES", 20_000)
+    monkeypatch.setattr(writer, "MAX_MESSAGE_BYTES", 20_000)
     tensorplan.save(tensorplan.load(path), path.with_name("big.onnx"))
     assert path.with_name("big.onnx").stat().st_size < 1000
     assert output(path.with_name("big.onnx")) == output(path)

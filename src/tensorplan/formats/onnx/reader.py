@@ -35,7 +35,7 @@ from tensorplan.ir import (
     sort_nodes,
 )
 from tensorplan.ir.verify import check_nesting, check_size, expanded_size
-from tensorplan.ops.control import Call, Ports
+from tensorplan.ops.control import Call, Ports, leading
 from tensorplan.ops.custom import Opaque
 from tensorplan.ops.sources import Constant
 
@@ -264,8 +264,8 @@ class GraphReader:
         body = self._model.callee(key, None if self._arguments is None else given)
         if len(node.inputs) > len(body.inputs) or len(node.outputs) > len(body.outputs):
             raise ModelError(f"{node} has more inputs or outputs than the function that it calls")
-        parameters = _padded(len(node.inputs), len(body.inputs))
-        node.spec = Call((Ports(parameters, _padded(len(node.outputs), len(body.outputs))),))
+        parameters = leading(len(node.inputs), len(body.inputs))
+        node.spec = Call((Ports(parameters, leading(len(node.outputs), len(body.outputs))),))
         node.bodies = (body,)
 
     def _decode(self, node: Node, given: Arguments) -> None:
@@ -282,10 +282,6 @@ class GraphReader:
             else decode(proto, self._model.tensors, body)
             for name, proto in sorted(given.items(), key=lambda item: item[0] != "then_branch")
         }
-
-
-def _padded(bound: int, length: int) -> tuple[int | None, ...]:
-    return (*range(bound), *[None] * (length - bound))
 
 
 def _describe(proto: NodeProto) -> str:

@@ -22,10 +22,9 @@ from tensorplan.formats.onnx.attributes import HOLD_GRAPHS, HOLD_TENSORS, encode
 from tensorplan.formats.onnx.tensors import ExternalData, SparseData
 from tensorplan.formats.onnx.types import fact_of, text, type_of
 from tensorplan.formats.onnx.weights import Weights
+from tensorplan.formats.wire import MAX_MESSAGE_BYTES
 from tensorplan.ir import BodyRef, Data, Dim, Graph, Model, Node, Op, Value
 from tensorplan.ir.dims import parse
-
-_MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's
 
 
 def write(model: Model, path: Path) -> None:
@@ -36,7 +35,7 @@ def write(model: Model, path: Path) -> None:
     external = _weights_path(path, model, sources)
     weights = Weights(external if sources else None)
     chunks = _serialize(model, weights)
-    if sum(map(len, chunks)) > _MAX_MESSAGE_BYTES:
+    if sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
         weights = Weights(external, all_outside=True)
         chunks = _serialize(model, weights)
     write_atomically(({external: weights.chunks} if weights.chunks else {}) | {path: chunks})
@@ -45,7 +44,7 @@ def write(model: Model, path: Path) -> None:
 def to_proto(model: Model) -> ModelProto:
     """The model in memory, with all its weights."""
     chunks = _serialize(model, Weights())
-    if sum(map(len, chunks)) > _MAX_MESSAGE_BYTES:
+    if sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
         raise LimitError("a model over 2 GB can only be written as a binary .onnx file")
     return ModelProto.FromString(b"".join(chunks))
 
@@ -60,7 +59,7 @@ def _serialize(model: Model, weights: Weights) -> list[Chunk]:
 
 
 def _constants(model: Model) -> Iterator[Data]:
-    for graph in {graph for root in (model.graph, *model.functions) for graph in root.walk()}:
+    for graph in model.graphs():
         yield from (value.data for value in graph.initializers if value.data)
         for node in graph.nodes:
             yield from (item for item in node.attributes.values() if isinstance(item, Data))

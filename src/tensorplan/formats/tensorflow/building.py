@@ -20,6 +20,7 @@ from tensorplan.ir import (
     Node,
     Operand,
     Request,
+    needed_for,
 )
 from tensorplan.ops.control import Branch, Call
 from tensorplan.ops.conv import Conv, ConvTranspose, Filter
@@ -67,7 +68,8 @@ class TensorFlowBuilder(Builder):
         required = set(proto.control_ret.values()) if proto else set()
         if required and not function.outputs:
             return False
-        return all(required <= _names_behind(value.producer) for value in function.outputs)
+        behind = (needed_for([value.producer]) for value in function.outputs)
+        return all(required <= {node.name for node in nodes} for nodes in behind)
 
     def freeze(self, model: Model) -> Model:
         from tensorplan.formats.tensorflow.freezing import frozen
@@ -108,15 +110,6 @@ def _has_quantized_type(proto: Proto) -> bool:
     """The IR does not tell qint8 from int8, so a new node or constant would get the wrong one."""
     attributes = proto.attr.values() if isinstance(proto, NodeDef) else ()
     return any(is_quantized(attribute.type) for attribute in attributes)
-
-
-def _names_behind(last: Node | None) -> set[str]:
-    pending, seen = [last], set[Node]()
-    while pending:
-        if (node := pending.pop()) and node not in seen:
-            seen.add(node)
-            pending += [*node.after, *(value.producer for value in node.reads())]
-    return {node.name for node in seen}
 
 
 def _elementwise(spec: Elementwise, request: Request) -> Form | None:

@@ -16,9 +16,9 @@ from tensorplan.formats.tensorflow.protos import (
     SavedModel,
 )
 from tensorplan.formats.tensorflow.source import DEFAULT_SIGNATURE, INIT_SIGNATURE, Saved, Source
+from tensorplan.formats.wire import MAX_MESSAGE_BYTES
 from tensorplan.ir import Model
 
-_MAX_MESSAGE_BYTES = 2**31 - 1  # protobuf's
 _FILE, _FINGERPRINT = "saved_model.pb", "fingerprint.pb"
 _COMPANIONS = ("variables/*", "assets*/**/*", "debug/*", "keras_metadata.pb", "tfhub_module.pb")
 
@@ -79,9 +79,9 @@ def _companions(saved: Saved, *, is_unchanged: bool) -> Iterator[tuple[str, Path
 
 
 def _serialized(proto: Proto, spans: Spans, path: Path) -> list[Chunk]:
-    if proto.ByteSize() <= _MAX_MESSAGE_BYTES:
+    if proto.ByteSize() <= MAX_MESSAGE_BYTES:
         chunks = spans.splice(proto.SerializeToString(deterministic=True))
-        if sum(map(len, chunks)) <= _MAX_MESSAGE_BYTES:
+        if sum(map(len, chunks)) <= MAX_MESSAGE_BYTES:
             if path.suffix.lower() != ".pbtxt":
                 return chunks
             return [text_format.MessageToBytes(type(proto).FromString(b"".join(chunks)))]

@@ -36,9 +36,7 @@ class _ModelEncoder:
         assert isinstance(model.source, Container)
         self.container, self.is_piece = model.source, model.graph.source is None
         self.is_resizable = any(value.open_axes for value in model.graph.inputs)
-        roots = [model.graph] if self.is_piece else [model.graph, *model.functions]
-        graphs = list(dict.fromkeys(graph for root in roots for graph in root.walk()))
-        order = graphs if self.is_piece else sorted(graphs, key=_place)
+        order = model.graph.walk() if self.is_piece else sorted(model.graphs(), key=_place)
         self.subgraphs = {graph: index for index, graph in enumerate(order)}
         self._known_codes = [*listed(self.container.root.operatorCodes)]
         self._codes: dict[Record, int] = {}

@@ -24,11 +24,10 @@ def _inlined(site: Site, match: Match[Control], index: int) -> Replacement:
 @rule(Branch, minds_effects=True)
 def inline_branches(site: Site, match: Match[Branch]) -> Replacement:
     """Replaces an If whose condition is known by the branch that it takes."""
-    choice, count = match.facts[0].item, len(match.node.bodies)
+    choice = match.facts[0].item
     if not isinstance(choice, int) or match.spec.by_batch_size:
         return None
-    index = choice if match.spec.by_index else int(not choice)
-    return _inlined(site, match, index if 0 <= index < count else count - 1)
+    return _inlined(site, match, match.spec.taken(choice))
 
 
 @rule(Call, minds_effects=True, on_request=True)

@@ -120,11 +120,7 @@ def _affine(site: Site, match: Match[Op]) -> _Affine | None:
         rank = match.result.rank
         if spec.training or len(arrays) < 4 or not rank or rank < 2:
             return None
-        shape = (-1,) + (1,) * (rank - 1 - spec.channel_axis % rank)
-        gain, bias, mean, variance = (array.astype(np.float64).reshape(shape) for array in arrays)
-        with np.errstate(all="ignore"):
-            scale = gain / np.sqrt(variance + spec.epsilon)
-            return _Affine(match.x, scale, bias - mean * scale)
+        return _Affine(match.x, *spec.as_affine(arrays, rank))
     assert isinstance(spec, Elementwise)
     if spec.function == "neg":
         return _Affine(match.x, -one, zero)

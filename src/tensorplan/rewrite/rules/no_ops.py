@@ -5,6 +5,7 @@ import numpy as np
 from tensorplan.ir import DType, Effect, Fact, Form, Op, Operand
 from tensorplan.ir.dims import at_least
 from tensorplan.ops.elementwise import Cast, Clip, Dropout, Elementwise, Where
+from tensorplan.ops.functions import FUNCTIONS
 from tensorplan.ops.movement import Concat, Expand, Pad, Split, Tile, Transpose
 from tensorplan.ops.recurrent import Recurrent
 from tensorplan.ops.reduce import Reduce
@@ -101,7 +102,7 @@ def _unchanged_operand(site: Site, match: Match[Op], function: str) -> Operand:
         inner = site.function(operands[0], function, sole=False)
         if inner and function in _SELF_INVERSE:
             return inner.x
-        is_no_op = function in ("add", "min", "max", "mean") or (inner and function in _IDEMPOTENT)
+        is_no_op = FUNCTIONS[function].operands is None or (inner and function in _IDEMPOTENT)
         return operands[0] if is_no_op else None
     neutral, places = _NEUTRAL.get(function, (0, ()))
     for place in places if len(operands) == 2 else ():

@@ -5,7 +5,7 @@ from tensorplan.formats.binding import Native
 from tensorplan.formats.onnx.bindings.registry import dtype_attribute, standard
 from tensorplan.ir import NOTHING_KNOWN, DType, Fact, Op
 from tensorplan.ops import containers
-from tensorplan.ops.control import Branch, Loop, Ports
+from tensorplan.ops.control import Branch, Loop, Ports, leading
 from tensorplan.ops.sources import SizeOf
 
 standard.fixed(
@@ -30,7 +30,7 @@ def if_(node: Native) -> Op:
 def loop(node: Native) -> Op:
     """Inputs are (limit, start, *carried). The body gives (go on, *carried, *stacked)."""
     carried = range(2, node.inputs)
-    results = _results(node, len(node.body("body").outputs) - 1)
+    results = leading(node.outputs, len(node.body("body").outputs) - 1)
     return Loop(
         (Ports((None, None, *carried), (None, *results)),),
         carried=tuple((index, index - 1) for index in carried),
@@ -58,16 +58,11 @@ def scan(node: Native) -> Op | None:
     ):
         raise ModelError("its scan inputs, scan outputs and their axes do not match")
     return Loop(
-        (Ports(tuple(range(node.inputs)), _results(node, len(node.body("body").outputs))),),
+        (Ports(tuple(range(node.inputs)), leading(node.outputs, len(node.body("body").outputs))),),
         carried=tuple((state, state) for state in range(states)),
         sliced=tuple(zip(inputs, input_axes, strict=True)),
         stacked=tuple(zip(outputs, output_axes, strict=False)),
     )
-
-
-def _results(node: Native, count: int) -> tuple[int | None, ...]:
-    """A node may leave out the last of its outputs."""
-    return (*range(node.outputs), *[None] * (count - node.outputs))
 
 
 @standard("SequenceMap")

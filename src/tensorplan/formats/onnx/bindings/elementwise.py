@@ -6,8 +6,8 @@ from tensorplan.formats.binding import Native, like
 from tensorplan.formats.onnx.bindings.registry import contrib, dtype_attribute, standard
 from tensorplan.formats.onnx.types import dtype_of
 from tensorplan.ir import DType, Fact, Op
+from tensorplan.ops import composites
 from tensorplan.ops.elementwise import Cast, Clip, Dropout, Elementwise, Pointwise, Where
-from tensorplan.ops.functions import weight
 from tensorplan.ops.quantize import Dequantize, DynamicQuantize, Quantize
 from tensorplan.ops.reduce import ArgReduce, CumulativeSum, Reduce
 
@@ -49,7 +49,7 @@ standard.fixed(
     CastLike=Cast(),
     CumProd=Pointwise(),
     DynamicQuantizeLinear=DynamicQuantize(),
-    LogCumSumExp=Pointwise(weight("max", "exp", "log1p", "add")),
+    LogCumSumExp=composites.LOG_CUM_SUM_EXP,
     Where=Where(),
 )
 

@@ -6,6 +6,7 @@ from tensorplan.errors import ModelError
 from tensorplan.formats.binding import Native, like
 from tensorplan.formats.onnx.bindings.registry import dtype_attribute, standard
 from tensorplan.ir import DType, Fact, Op, Wiring
+from tensorplan.ops import composites
 from tensorplan.ops.attention import Attention
 from tensorplan.ops.conv import Conv, ConvTranspose, Filter
 from tensorplan.ops.einsum import Einsum
@@ -30,12 +31,12 @@ _CONV_WIRING: dict[str, Wiring | None] = {
 
 standard.fixed(
     InstanceNormalization=GroupNorm(),
-    LpNormalization=Pointwise(weight("square", "add", "mul")),
+    LpNormalization=composites.L2_NORMALIZE,
     MatMul=MatMul(),
     MatMulInteger=MatMul(wiring=(0, 1, None, like(DType.INT32))),
     MeanVarianceNormalization=Pointwise(weight("add", "sub", "square", "add", "mul")),
     QLinearMatMul=MatMul(wiring=(0, 3, None, 7)),
-    RotaryEmbedding=Pointwise(weight("mul", "mul", "add")),
+    RotaryEmbedding=composites.ROTARY_EMBEDDING,
     **{f"Global{op}": Pool(function) for op, function in _POOLS.items()},
 )
 
@@ -135,7 +136,7 @@ def batch_norm(node: Native) -> Op:
 
 @standard("LRN")
 def local_response_norm(node: Native) -> Op:
-    return Pointwise(node.integer("size") + weight("square", "mul", "add", "pow", "div"))
+    return composites.local_response_norm(node.integer("size"))
 
 
 @standard("Attention")

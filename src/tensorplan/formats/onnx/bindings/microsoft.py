@@ -6,6 +6,7 @@ from tensorplan.formats.binding import Native, like
 from tensorplan.formats.onnx.bindings.layers import gemm, recurrent, window
 from tensorplan.formats.onnx.bindings.registry import contrib
 from tensorplan.ir import DType, Op
+from tensorplan.ops import composites
 from tensorplan.ops.attention import Attention, ProjectedAttention
 from tensorplan.ops.conv import Conv, Filter
 from tensorplan.ops.elementwise import Elementwise, Pointwise
@@ -39,7 +40,7 @@ contrib.fixed(
     QLinearSigmoid=Pointwise(),
     QLinearSoftmax=Softmax(),
     QuickGelu=Elementwise("swish"),
-    RotaryEmbedding=Pointwise(weight("mul", "mul", "add")),
+    RotaryEmbedding=composites.ROTARY_EMBEDDING,
     SkipLayerNormalization=SkipLayerNorm(),
     SkipSimplifiedLayerNormalization=SkipLayerNorm(centers=False),
 )
@@ -70,8 +71,7 @@ def quantized_conv(node: Native) -> Op:
 def fused_matmul(node: Native) -> Op | None:
     if node.flag("transBatchA") or node.flag("transBatchB"):
         return None
-    spec = gemm(node)
-    return spec and replace(spec, activation=_activation(node))
+    return replace(gemm(node), activation=_activation(node))
 
 
 @contrib("QGemm")

@@ -12,11 +12,17 @@ from tensorplan.ops.state import Assertion, Barrier, Stateful
 standard.fixed(
     Assert=Assertion(),
     ControlTrigger=Stateful(),
+    Exit=dataflow.Exit(),
     LoopCond=dataflow.LoopCondition(),
+    Merge=dataflow.Merge(),
+    NextIteration=dataflow.NextIteration(),
     NoOp=Barrier(),
     OptionalHasValue=HasElement(),
     OptionalNone=Wrap(),
     PrintV2=Stateful(),
+    RefExit=dataflow.Exit(),
+    RefMerge=dataflow.Merge(),
+    RefNextIteration=dataflow.NextIteration(),
     _Retval=Stateful(),
 )
 
@@ -53,13 +59,7 @@ def while_(node: Native) -> Op:
     _require_functions(node, "cond", "body")
     if node.inputs != node.outputs:
         raise ModelError(f"it has {node.inputs} inputs and {node.outputs} outputs")
-    body = Ports.in_order(node.inputs, node.outputs)
-    return Loop(
-        (Ports(body.parameters, (None,)), body),
-        carried=tuple((index, index) for index in range(node.inputs)),
-        condition=(0, 0),
-        tests_first=True,
-    )
+    return Loop.while_(node.inputs)
 
 
 @standard("OptionalFromValue", "OptionalGetValue")
@@ -77,13 +77,3 @@ def switch(node: Native) -> Op:
 @standard("Enter", "RefEnter")
 def enter(node: Native) -> Op:
     return dataflow.Enter(node.text("frame_name"), node.flag("is_constant"))
-
-
-for _prefix in ("", "Ref"):
-    standard.fixed(
-        **{
-            f"{_prefix}Exit": dataflow.Exit(),
-            f"{_prefix}Merge": dataflow.Merge(),
-            f"{_prefix}NextIteration": dataflow.NextIteration(),
-        }
-    )

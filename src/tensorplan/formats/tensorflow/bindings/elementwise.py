@@ -5,6 +5,7 @@ import re
 from tensorplan.formats.binding import Native, like
 from tensorplan.formats.tensorflow.bindings.registry import channel_axis, dtype, standard
 from tensorplan.ir import DType, Fact, Op
+from tensorplan.ops import composites
 from tensorplan.ops.elementwise import (
     AddAll,
     AddBias,
@@ -51,17 +52,16 @@ REDUCTION_OF = {op: op.lower() for op in ("All", "Any", "Max", "Mean", "Min", "P
 _FAKE_QUANTIZERS = """FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars
     FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantize QuantizeAndDequantizeV2
     QuantizeAndDequantizeV3 QuantizeAndDequantizeV4"""
-_FAKE_QUANTIZE = Pointwise(weight("clip", "sub", "mul", "round", "mul", "add"))
 _OPS_OF_PARTS = {
     "Angle": weight("atan2"),
-    "ComplexAbs": weight("square", "square", "add", "sqrt"),
+    "ComplexAbs": composites.COMPLEX_ABS_WEIGHT,
     "Imag": 0,
     "Real": 0,
 }
 _SPECIAL = Pointwise(weight("log", "log", "div"))  # a polynomial or a series of about this length
 
 standard.fixed(**{op: Elementwise(function) for op, function in FUNCTION_OF.items()})
-standard.fixed(**dict.fromkeys(_FAKE_QUANTIZERS.split(), _FAKE_QUANTIZE))
+standard.fixed(**dict.fromkeys(_FAKE_QUANTIZERS.split(), composites.FAKE_QUANTIZE))
 standard.fixed(**dict.fromkeys(("BesselI0e", "Digamma", "Erfinv", "Lgamma", "Ndtri"), _SPECIAL))
 standard.fixed(
     AccumulateNV2=AddAll(),
@@ -72,7 +72,7 @@ standard.fixed(
     ClipByValue=Clip(),
     Conj=Pointwise(),
     Cumprod=Pointwise(),
-    CumulativeLogsumexp=Pointwise(weight("max", "exp", "log1p", "add")),
+    CumulativeLogsumexp=composites.LOG_CUM_SUM_EXP,
     L2Loss=Reduce("half_sum_square"),
     PopulationCount=Pointwise(dtype=DType.UINT8),
     Select=Select(),
@@ -97,7 +97,7 @@ def truncate_div(node: Native) -> Op:
 
 @standard("Bucketize")
 def bucketize(node: Native) -> Op:
-    return Pointwise(len(node.many("boundaries", float)).bit_length(), DType.INT32)
+    return composites.bucketize(len(node.many("boundaries", float)))
 
 
 @standard(*_OPS_OF_PARTS)

@@ -12,10 +12,9 @@ from tensorplan.formats.tensorflow.bindings.registry import (
     window,
 )
 from tensorplan.ir import DType, Op
+from tensorplan.ops import composites
 from tensorplan.ops.conv import Conv, ConvTranspose, Filter, ScaledConv
 from tensorplan.ops.einsum import Einsum
-from tensorplan.ops.elementwise import Pointwise
-from tensorplan.ops.functions import weight
 from tensorplan.ops.matmul import MatMul, SparseMatMul
 from tensorplan.ops.norm import BatchNorm, Softmax
 from tensorplan.ops.pool import Pool, PoolByOperands
@@ -121,5 +120,4 @@ def batch_norm(node: Native) -> Op:
 
 @standard("LRN")
 def local_response_norm(node: Native) -> Op:
-    size = 2 * max(node.integer("depth_radius", 5), 0) + 1
-    return Pointwise(size + weight("square", "mul", "add", "pow", "div"))
+    return composites.local_response_norm(2 * max(node.integer("depth_radius", 5), 0) + 1)

@@ -12,9 +12,8 @@ from tensorplan.formats.tensorflow.bindings.registry import (
 )
 from tensorplan.ir import DType, Fact, Op
 from tensorplan.ops import indexing, movement, rearranging, segments, selection, sources, views
-from tensorplan.ops.slicing import SizedSlice, StridedSlice
+from tensorplan.ops.slicing import MASKS, SizedSlice, StridedSlice
 
-MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _IDENTITIES = """DebugGradientIdentity GuaranteeConst Identity PlaceholderWithDefault
     PreventGradient RefIdentity Snapshot StopGradient"""
 _RANDOM = """RandomStandardNormal RandomUniform StatelessRandomNormal StatelessRandomNormalV2

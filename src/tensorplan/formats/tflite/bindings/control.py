@@ -34,13 +34,7 @@ def branch(node: Native) -> Op | None:
 def while_(node: Native) -> Op | None:
     if node.inputs != node.outputs:
         return None
-    body = Ports.in_order(node.inputs, node.outputs)
-    return Loop(
-        (Ports(body.parameters, (None,)), body),
-        carried=tuple((index, index) for index in range(node.inputs)),
-        condition=(0, 0),
-        tests_first=True,
-    )
+    return Loop.while_(node.inputs)
 
 
 @builtin("CALL", "STABLEHLO_COMPOSITE")

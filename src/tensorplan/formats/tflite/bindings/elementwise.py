@@ -4,8 +4,8 @@ from tensorplan.formats.binding import Native, like
 from tensorplan.formats.tflite.bindings.registry import activation, builtin, given, result_type
 from tensorplan.formats.tflite.schema import dtype_named
 from tensorplan.ir import DType, Op
+from tensorplan.ops import composites
 from tensorplan.ops.elementwise import Cast, Clip, Elementwise, Pointwise, Select, Where
-from tensorplan.ops.functions import weight
 from tensorplan.ops.mobile import Densify
 from tensorplan.ops.quantize import Dequantize, Quantize
 from tensorplan.ops.reduce import ArgReduce, CumulativeSum, Reduce
@@ -49,12 +49,12 @@ _REDUCTIONS = {
     "REDUCE_PROD": "prod",
     "SUM": "sum",
 }
-_OPS_OF_PARTS = {"COMPLEX_ABS": weight("square", "square", "add", "sqrt"), "IMAG": 0, "REAL": 0}
+_OPS_OF_PARTS = {"COMPLEX_ABS": composites.COMPLEX_ABS_WEIGHT, "IMAG": 0, "REAL": 0}
 
 builtin.fixed(**{op: Elementwise(function) for op, function in _FUNCTIONS.items()})
 builtin.fixed(
     DENSIFY=Densify(0),
-    FAKE_QUANT=Pointwise(weight("clip", "sub", "mul", "round", "mul", "add")),
+    FAKE_QUANT=composites.FAKE_QUANTIZE,
     SELECT=Select(),
     SELECT_V2=Where(),
     STABLEHLO_CLAMP=Clip(wiring=(1, 0, 2)),
@@ -81,7 +81,7 @@ def gelu(node: Native) -> Op:
 
 @builtin("BUCKETIZE")
 def bucketize(node: Native) -> Op:
-    return Pointwise(len(node.many("boundaries", float)).bit_length(), DType.INT32)
+    return composites.bucketize(len(node.many("boundaries", float)))
 
 
 @builtin(*_OPS_OF_PARTS)

@@ -1,5 +1,7 @@
 """The layers of a network: products, windows, norms and recurrence. Images are channels last."""
 
+from dataclasses import replace
+
 from tensorplan.formats.binding import Native, like
 from tensorplan.formats.tflite.bindings.registry import (
     activation,
@@ -8,9 +10,9 @@ from tensorplan.formats.tflite.bindings.registry import (
     other_result_type,
 )
 from tensorplan.ir import UNKNOWN, Dim, Fact, Op, Wiring
+from tensorplan.ops import composites
 from tensorplan.ops.conv import Conv, ConvTranspose, Filter
 from tensorplan.ops.elementwise import Pointwise
-from tensorplan.ops.functions import weight
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.mobile import FlatteningMatMul
 from tensorplan.ops.norm import SOFTMAX_WEIGHT, Softmax
@@ -101,13 +103,12 @@ def softmax(node: Native) -> Op:
 
 @builtin("L2_NORMALIZATION")
 def l2_norm(node: Native) -> Op:
-    return Pointwise(weight("square", "add", "mul"), activation=activation(node))
+    return replace(composites.L2_NORMALIZE, activation=activation(node))
 
 
 @builtin("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_norm(node: Native) -> Op:
-    size = 2 * max(node.integer("radius", 0), 0) + 1
-    return Pointwise(size + weight("square", "mul", "add", "pow", "div"))
+    return composites.local_response_norm(2 * max(node.integer("radius", 0), 0) + 1)
 
 
 @builtin("BIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")

@@ -13,9 +13,7 @@ from tensorplan.ops import indexing, movement, rearranging, selection, sources, 
 from tensorplan.ops.mobile import OffsetSlice
 from tensorplan.ops.quantize import QuantizedLookup
 from tensorplan.ops.segments import ScatterInto, SegmentReduce
-from tensorplan.ops.slicing import SizedSlice, StridedSlice
-
-_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+from tensorplan.ops.slicing import MASKS, SizedSlice, StridedSlice
 
 builtin.fixed(
     BATCH_TO_SPACE_ND=rearranging.BatchBlocks(to_batch=False),
@@ -85,7 +83,7 @@ def split(node: Native) -> Op:
 
 @builtin("STRIDED_SLICE")
 def strided_slice(node: Native) -> Op:
-    begin, end, ellipsis, new_axis, shrink = (node.integer(mask, 0) for mask in _MASKS)
+    begin, end, ellipsis, new_axis, shrink = (node.integer(mask, 0) for mask in MASKS)
     family = OffsetSlice if node.flag("offset") else StridedSlice
     return family(begin, end, ellipsis, new_axis, shrink)
 
