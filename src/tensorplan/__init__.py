@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tensorplan.api.analysis import Analysis, analyze
-    from tensorplan.api.calibrating import Profile, calibrate, fit_profile
+    from tensorplan.api.calibrating import Profile, calibrate
     from tensorplan.api.custom import register_op
     from tensorplan.api.diffs import Diff, diff
     from tensorplan.api.estimates import OpCost, estimate_op
@@ -45,7 +45,6 @@ __all__ = [
     "calibrate",
     "diff",
     "estimate_op",
-    "fit_profile",
     "infer",
     "load",
     "optimize",
@@ -58,7 +57,7 @@ __all__ = [
 ]
 _MODULES = {
     "api.analysis": ("Analysis", "analyze"),
-    "api.calibrating": ("Profile", "calibrate", "fit_profile"),
+    "api.calibrating": ("Profile", "calibrate"),
     "api.custom": ("register_op",),
     "api.diffs": ("Diff", "diff"),
     "api.estimates": ("OpCost", "estimate_op"),

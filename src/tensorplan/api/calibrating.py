@@ -28,6 +28,8 @@ PathSource = str | PathLike[str]
 class Profile(Result):
     """What `calibrate` found. Its `device` can be given to any function that takes one."""
 
+    device: Device
+
     def __init__(self, device: Device, timings: int, files: Sequence[Path], use: str) -> None:
         assert device.calibration
         self.device = device

@@ -69,8 +69,8 @@ def diff(
     with building():
         inferences = [_inferred(model, pins) for model in models]
         symbols = {name: None for inference in inferences for name in inference.table.by_name}
-        for name in pins.dim_values().keys() - symbols:
-            raise no_such("dim", name, symbols)
+        if unknown := [name for name in pins.dim_values() if name not in symbols]:
+            raise no_such("dim", unknown[0], symbols)
         first, second = (
             Side.of(costs_of(each, find_device(device, each.model))) for each in inferences
         )

@@ -1,6 +1,6 @@
 """`optimize`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -29,7 +29,7 @@ from tensorplan.report.optimization import (
     optimization_page,
 )
 from tensorplan.report.terminal import progress
-from tensorplan.rewrite import Rewritten, Rule, rewrite
+from tensorplan.rewrite import Rewritten, Rule, Step, rewrite
 from tensorplan.rewrite.rules import select
 from tensorplan.rewrite.specializing import specialized
 from tensorplan.runtime.arrays import read_npz
@@ -46,6 +46,10 @@ from tensorplan.runtime.verification import (
 class Optimization(Result):
     """The optimized `model`, with what was done to it and how it was checked."""
 
+    model: Model
+    steps: Sequence[Step]  # each rewrite in order, with the fields `rule`, `node` and `op`
+    is_verified: bool
+
     def __init__(
         self,
         start: Model,
@@ -55,10 +59,7 @@ class Optimization(Result):
         device: Device,
         pins: Pins,
     ) -> None:
-        self.model = rewritten.model
-        self.steps = rewritten.steps
-        """Each rewrite in order, with the fields `rule`, `node` and `op`."""
-        self.is_verified = worst is not None
+        self.model, self.steps, self.is_verified = *rewritten, worst is not None
         self._start, self._reference, self._worst = start, reference, worst
         self._device, self._pins = device, pins
         self._bytes_before = bytes_on_disk(start)
@@ -131,7 +132,7 @@ def optimize(
     pins = Pins(shapes or {}, dims or {}, values or {}, ignore_stored_shapes, trust_defaults=False)
     if inputs is not None and not verify:
         raise UsageError("inputs serve only to verify, which is turned off")
-    given = read_npz(Path(inputs)) if isinstance(inputs, str | PathLike) else inputs
+    given = read_npz(Path(inputs).expanduser()) if isinstance(inputs, str | PathLike) else inputs
     original = load(model)
     pins = pins.resolved(original.graph.inputs)
     found_device = find_device(device, original)

@@ -17,6 +17,7 @@ from tensorplan.cost.catalog import find_device
 from tensorplan.errors import UsageError, blaming
 from tensorplan.heap import building
 from tensorplan.inference import Pins, infer
+from tensorplan.ir import Model
 from tensorplan.placement.catalog import find_delegate
 from tensorplan.placement.folder import write_plan
 from tensorplan.placement.plan import Plan
@@ -66,6 +67,11 @@ class Partition(Result):
 
     def __rich__(self) -> RenderableType:
         return partition_page(self._plan)
+
+
+def whole_model(partition: Partition) -> Model:
+    """The model that was split."""
+    return partition._plan.loaded.model
 
 
 def partition(

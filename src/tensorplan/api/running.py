@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.partitioning import Partition
+from tensorplan.api.partitioning import Partition, whole_model
 from tensorplan.api.result import Result
 from tensorplan.api.shapes import GivenDims, GivenShapes, GivenValues
 from tensorplan.errors import UsageError, blaming
@@ -115,7 +115,7 @@ def _plan_of(source: "ModelSource | Partition", stack: ExitStack) -> tuple[str, 
     if isinstance(source, Partition):
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="tensorplan-")))
         source.save(folder)
-        return source._plan.loaded.model.origin, read_plan(folder / PLAN_FILE)
+        return whole_model(source).origin, read_plan(folder / PLAN_FILE)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and (plan_file := plan_file_at(path)):
         return str(source), read_plan(plan_file)
@@ -135,7 +135,7 @@ def _whole(
     if not isinstance(check, bool):
         model = load(check)
     elif isinstance(source, Partition):
-        model = source._plan.loaded.model
+        model = whole_model(source)
     elif plan.delegate:
         pieces = [piece.model for piece in plan.pieces]
         return joined(pieces, plan.outputs), "the pieces joined into one model"

@@ -34,7 +34,7 @@ class Shapes(Mapping[str, TensorType]):
     def __len__(self) -> int:
         return len(self._tensors)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return shapes_text(self._inference)
 
     def _repr_html_(self) -> str:

@@ -56,7 +56,8 @@ def _analyze(
 
 
 def _sweep(arguments: Namespace, devices: list[Any], options: dict[str, Any]) -> "tensorplan.Sweep":
-    if flag := "--html" * bool(arguments.html) or "--measure" * arguments.measure:
+    if arguments.html or arguments.measure:
+        flag = "--html" if arguments.html else "--measure"
         raise UsageError(f"{flag} shows one case: give one --device, and one size for each --dim")
     model = load_model(arguments)
     with working("analyzing"):

@@ -30,6 +30,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from tensorplan.api.calibrating import fit_profile
     from tensorplan.report.terminal import progress
 
     given = {key: entry for key in _OF_MACHINE if (entry := getattr(arguments, key)) is not None}
@@ -41,7 +42,7 @@ def run(arguments: Namespace) -> int:
     elif given or not (arguments.device and arguments.output):
         raise UsageError("--timings needs --device and -o, and takes no options of this machine")
     else:
-        profile = tensorplan.fit_profile(
+        profile = fit_profile(
             arguments.timings, arguments.device, arguments.output, rows_of=arguments.rows_of
         )
     print_result(profile, arguments)
