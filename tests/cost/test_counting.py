@@ -33,6 +33,14 @@ def test_a_pool_does_no_work_past_the_image():
     assert rounded_up.totals.ops == analyze(text.format(7, "ceil_mode = 0")).totals.ops == 8 * 49
 
 
+def test_a_sort_along_an_open_dim_is_a_lower_bound_until_the_dim_has_a_size():
+    text = "g (float[n] x) => (y) { y = Unique (x) }"
+    (node,) = analyze(text).nodes
+    assert (node.ops, node.inaccurate) == ("n", True)
+    (node,) = analyze(text, dims={"n": 1024}).nodes
+    assert (node.ops, node.inaccurate) == (1024 * 10, False)
+
+
 def test_open_dims_give_formulas_and_no_time():
     totals = analyze("g (float[n, 3] x, float[3, 5] w) => (y) { y = MatMul (x, w) }").totals
     assert (totals.macs, totals.bytes, totals.latency_ms) == ("15*n", "32*n + 60", None)

@@ -69,7 +69,8 @@ def count(spec: Op, inputs: Facts, outputs: Facts) -> Count:
     )
     ops, macs, read, written = (0 if amount is UNKNOWN else amount for amount in amounts)
     moves_bytes = work.read_bytes != 0 or work.written_bytes != 0
-    is_guess |= UNKNOWN in amounts or (moves_bytes and any(map(_is_unsized, (*inputs, *outputs))))
+    is_guess |= work.is_least or UNKNOWN in amounts
+    is_guess |= moves_bytes and any(map(_is_unsized, (*inputs, *outputs)))
     flags = work.resident, work.is_counted, is_guess
     return Count(ops, macs, read, written, work.dtype, *flags, work.stages)
 

@@ -40,10 +40,18 @@ class Work(NamedTuple):
     resident: bool = False  # a constant or a variable, which is only handed over
     is_counted: bool = True  # False where the rule does not cover this form of the op
     stages: tuple[Dim, ...] = ()  # the shares of `ops` that are each timed alone
+    is_least: bool = False  # the real counts may be larger
 
     @classmethod
     def of_macs(cls, macs: Dim, dtype: DType, other_ops: Dim = 0) -> Work:
         return cls(2 * macs + other_ops, macs, dtype=dtype)
+
+    @classmethod
+    def of_halvings(cls, ops: Dim, size: Dim) -> Work:
+        """`ops` times log2 of `size`. No formula holds a logarithm, so an open one counts as 1."""
+        if isinstance(size, int):
+            return cls(ops * max(size - 1, 1).bit_length())
+        return cls(ops, is_least=True)
 
 
 NO_WORK = Work(read_bytes=0, written_bytes=0)

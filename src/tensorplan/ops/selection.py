@@ -6,17 +6,12 @@ import numpy as np
 
 from tensorplan.errors import ShapeError
 from tensorplan.ir import UNKNOWN, Arrays, Dim, DType, Fact, Facts, Interval, Op, Work, family
-from tensorplan.ir.dims import at_least, bounds, minimum, typical
+from tensorplan.ir.dims import at_least, bounds, minimum
 
 
 def _count_nonzero(fact: Fact) -> Dim:
     known = fact.array()
     return UNKNOWN if known is None else int(np.count_nonzero(known))
-
-
-def _log2(size: Dim) -> int:
-    """Comparisons an element in a sort or a heap. A size that is open counts as 1024."""
-    return max(size - 1, 1).bit_length() if isinstance(size, int) else 10
 
 
 @family
@@ -83,7 +78,7 @@ class Unique(Op):
         return [values, *(Fact(self.index_type, (dim,)) for dim in lengths)]
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
-        return Work(operands[0].size * _log2(operands[0].size))
+        return Work.of_halvings(operands[0].size, operands[0].size)
 
     def size_limit(self, operands: Facts, ranges: Sequence[Interval]) -> Dim:
         return operands[0].size if self.axis is None else operands[0].dim(self.axis)
@@ -107,7 +102,7 @@ class TopK(Op):
         return [values, values.typed(self.index_type)]
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
-        return Work(operands[0].size * _log2(operands[1].item))
+        return Work.of_halvings(operands[0].size, operands[1].item)
 
     def size_limit(self, operands: Facts, ranges: Sequence[Interval]) -> Dim:
         return operands[0].dim(self.axis)
@@ -128,7 +123,7 @@ class NonMaxSuppression(Op):
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         scores = operands[1]
-        return Work(scores.size * _log2(scores.dim(-1)))  # the sort; overlap tests depend on data
+        return Work.of_halvings(scores.size, scores.dim(-1))  # the sort; data decides the rest
 
     def size_limit(self, operands: Facts, ranges: Sequence[Interval]) -> Dim:
         batch, classes, boxes = operands[1].dims(3)
@@ -152,7 +147,7 @@ class SelectedBoxes(Op):
         return [kept.typed(DType.INT32), *[kept] * self.with_scores, Fact(DType.INT32, ())]
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
-        return Work(operands[1].size * _log2(operands[1].size))
+        return Work.of_halvings(operands[1].size, operands[1].size)
 
     def size_limit(self, operands: Facts, ranges: Sequence[Interval]) -> Dim:
         _, scores, most = operands
@@ -175,7 +170,7 @@ class SearchSorted(Op):
         return 2, 2
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
-        return Work(operands[1].size * typical(operands[0].dim(-1)).bit_length())
+        return Work.of_halvings(operands[1].size, operands[0].dim(-1) + 1)
 
 
 @family

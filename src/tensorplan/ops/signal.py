@@ -1,9 +1,7 @@
 """Fourier transforms, and the audio features that are made of them."""
 
-from math import log2
-
 from tensorplan.ir import Dim, DType, Fact, Facts, Op, Work, family
-from tensorplan.ir.dims import maximum, product, typical
+from tensorplan.ir.dims import maximum, product
 from tensorplan.ops.functions import weight
 from tensorplan.ops.shapes import elements_of
 
@@ -43,8 +41,8 @@ class Fourier(Op):
     def work(self, operands: Facts, outputs: Facts) -> Work:
         length = product(self._lengths(operands))
         signals = product((operands[0].shape or ())[: -self.axes])
-        stages = round(log2(max(typical(length), 2)))
-        return Work(signals * length * stages * _OPS_PER_STAGE // (2 if self.real else 1))
+        of_stage = signals * length * _OPS_PER_STAGE // (2 if self.real else 1)
+        return Work.of_halvings(of_stage, length)
 
 
 @family
