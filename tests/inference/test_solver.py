@@ -91,3 +91,10 @@ def test_failing_to_converge_names_the_node(root):
     restless.control_rule = lambda visit: visit.is_leaving
     with pytest.raises(ModelError, match=r"node 'case'.*did not converge"):
         Solver(restless).solve(root, [IMAGE, IMAGE])
+
+
+def test_a_trace_shows_a_body_before_its_node(root):
+    domain, lines = CopiedShapes(), []
+    domain.control_rule, domain.describe = lambda visit: False, str
+    Solver(domain, lines.append).solve(root, [(1, 2), (3, 4)])
+    assert lines == ["node 'merge' (merge) -> (1, 2)", "node 'case' (case) -> (1, 2)"]

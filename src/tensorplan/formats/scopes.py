@@ -11,7 +11,7 @@ _MAX_DEPTH = 24
 
 def scope_of(node: Node) -> tuple[str, ...]:
     """The names of the modules around a node, outermost first."""
-    for entry in getattr(node.source, "metadata_props", ()):
+    for entry in getattr(node.source, "metadata_props", ()):  # which only ONNX's nodes have
         if entry.key == _TORCH_SCOPES and isinstance(entry.value, str):
             return _torch_scope(entry.value)[:_MAX_DEPTH]
     name = node.name or next((value.name for value in node.outputs if value), "")

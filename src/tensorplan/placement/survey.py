@@ -112,7 +112,8 @@ class Survey:
         return replace(old, allowed=allowed, device_ns=device_ns, nodes=nodes)
 
     def pin_error(self, problem: Problem) -> UsageError:
-        for step in np.flatnonzero(problem.required & ~problem.allowed).tolist():
+        if (is_refused := problem.required & ~problem.allowed).any():
+            step = int(is_refused.argmax())
             return UsageError(
                 f"{self.nodes[step][0]} is pinned to {self.delegate.name}, "
                 f"which cannot take it: {self.reason(step)}"

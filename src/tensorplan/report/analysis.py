@@ -84,8 +84,7 @@ def analysis_page(costs: Costs, measured: Measurement | None) -> Group:
 def inputs_text(costs: Costs) -> str:
     root = costs.inference.root
     inputs = [f"{value.name} {root.facts[value]}" for value in root.graph.inputs if not value.data]
-    more = f" and {len(inputs) - _INPUTS_SHOWN} more" if inputs[_INPUTS_SHOWN:] else ""
-    return (", ".join(inputs[:_INPUTS_SHOWN]) or "none") + more
+    return text.first_few(inputs, _INPUTS_SHOWN) or "none"
 
 
 def headlines(costs: Costs, summary: Summary, measured: Measurement | None) -> Iterator[Headline]:

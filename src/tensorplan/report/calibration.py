@@ -37,7 +37,7 @@ def calibration_page(
         ("Runtime", str(runtime)),
         ("Fitted", f"{len(kernels):,} classes of kernel to {text.plural(timings, 'timing')}"),
         ("Error", f"{error:.0%} on one timing, in the median class"),
-        *[("Noise", f"{runtime.noise:.1%}")] * bool(runtime.threads),
+        ("Noise", f"{runtime.noise:.1%}" if runtime.threads else ""),
         *(("Wrote", str(file)) for file in files),
     ]
     return page([line(device.name, "bold"), facts(row for row in rows if row[1])], [line(use)])

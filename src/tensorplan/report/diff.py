@@ -12,7 +12,7 @@ from tensorplan.ir.dims import typical
 from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, milliseconds, tensor
 from tensorplan.report.summary import caveats, sum_fields, summary_fields
-from tensorplan.report.terminal import facts, line, page, table
+from tensorplan.report.terminal import facts, left_out, line, page, table
 
 _ROWS_SHOWN = 12
 _NO_NODES = Sum.of(())
@@ -68,17 +68,18 @@ def diff_document(a: Side, b: Side) -> Json:
 
 def diff_page(a: Side, b: Side) -> Group:
     ops, ends = list(_op_rows(a, b)), list(_interface_changes(a, b))
-    by_op = [table(["Op type", "Nodes in A", "In B", "Time in A", "In B"], ops[:_ROWS_SHOWN])]
-    more = [line(f"and {len(ops) - _ROWS_SHOWN} more (see --json)", "dim")]
+    by_op = table(["Op type", "Nodes in A", "In B", "Time in A", "In B"], ops[:_ROWS_SHOWN])
+    more = left_out(len(ops), _ROWS_SHOWN, "other op type")
     interface = (
         [f"{kind} {name}", str(old or "none"), str(new or "none")]
         for kind, name, old, new in ends[:_ROWS_SHOWN]
     )
+    more_ends = left_out(len(ends), _ROWS_SHOWN, "other tensor")
     return page(
         [facts([("A", a.origin), ("B", b.origin)])],
         [table(["", "A", "B", "Change"], _total_rows(a.summary, b.summary))],
-        by_op + more * (len(ops) > _ROWS_SHOWN) if ops else [line("No op type's cost differs.")],
-        [table(["Interface", "A", "B"], interface, names=3)] if ends else [],
+        [by_op, *more] if ops else [line("No op type's cost differs.")],
+        [table(["Interface", "A", "B"], interface, names=3), *more_ends] if ends else [],
         caveats(a.summary, b.summary),
     )
 

@@ -11,7 +11,7 @@ from tensorplan.ir import Model
 from tensorplan.ops.sources import Constant
 from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, milliseconds
-from tensorplan.report.terminal import facts, line, page, table
+from tensorplan.report.terminal import facts, left_out, line, page, table
 from tensorplan.rewrite import Rule, Step
 from tensorplan.runtime.comparing import Difference
 from tensorplan.runtime.verification import Reference, Sample
@@ -110,9 +110,8 @@ def _headlines(outcome: Outcome) -> Iterator[tuple[str, str]]:
         gap = f", to {worst.error:.1g} of their range ({worst.tolerance:.1g} is allowed)"
         yield "Checked", f"{reference.backend} gives the same outputs{gap if worst.error else ''}"
         for sample, label in zip(reference.samples, ("At", "And at"), strict=False):
-            shown = [f"{name} {shape}" for name, shape in _shapes(sample).items()]
-            more = f" and {len(shown) - _INPUTS_SHOWN} more" if shown[_INPUTS_SHOWN:] else ""
-            yield from [(label, ", ".join(shown[:_INPUTS_SHOWN]) + more)] if shown else []
+            if shapes := [f"{name} {shape}" for name, shape in _shapes(sample).items()]:
+                yield label, text.first_few(shapes, _INPUTS_SHOWN)
         if worst.tolerance > _WEAK_TOLERANCE:
             yield "Weak check", f"'{worst.output}' is nearly 0 on these inputs; try --inputs"
         if reference.random_outputs:
@@ -152,8 +151,7 @@ def _op_changes(before: Counter[str], after: Counter[str]) -> Iterator[Renderabl
     if changed:
         rows = ([op, f"{before[op]:,}", f"{after[op]:,}"] for op in changed[:_OPS_SHOWN])
         yield table(["Op type", "Before", "After"], rows)
-    if others := changed[_OPS_SHOWN:]:
-        yield line(f"and {text.plural(len(others), 'other')} (see --json)", "dim")
+    yield from left_out(len(changed), _OPS_SHOWN, "other op type")
 
 
 def rules_document(rules: Sequence[Rule]) -> Json:
@@ -162,4 +160,7 @@ def rules_document(rules: Sequence[Rule]) -> Json:
 
 
 def rules_page(rules: Sequence[Rule]) -> RenderableType:
-    return facts((r.name, r.summary + " (Only with --add.)" * r.on_request) for r in rules)
+    return facts(
+        (rule.name, f"{rule.summary} (Only with --add.)" if rule.on_request else rule.summary)
+        for rule in rules
+    )

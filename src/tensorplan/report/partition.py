@@ -10,7 +10,7 @@ from tensorplan.placement.plan import Plan, Rewrite
 from tensorplan.placement.support import NEEDS_STATIC_SHAPES
 from tensorplan.placement.timing import NOMINAL
 from tensorplan.report import text
-from tensorplan.report.terminal import facts, line, page, table
+from tensorplan.report.terminal import facts, left_out, line, page, table
 
 _ROWS_SHOWN = 8
 _ITEMS_SHOWN = 3
@@ -29,7 +29,8 @@ def headlines(plan: Plan) -> Iterator[tuple[str, str]]:
     delegated = [piece for piece in plan.pieces if piece.delegated]
     nodes = sum(len(piece.nodes) for piece in plan.pieces)
     is_timed = not all(fallback.is_refused for fallback in plan.fallbacks) or bool(delegated)
-    yield "Verdict", _verdict(plan) + ", on nominal figures" * (is_timed and _is_nominal(plan))
+    basis = ", on nominal figures" if is_timed and _is_nominal(plan) else ""
+    yield "Verdict", _verdict(plan) + basis
     yield "Host only", text.duration(plan.host_only_ns)
     yield "All supported", text.duration(plan.all_supported_ns)
     yield (
@@ -87,7 +88,7 @@ def _pieces(plan: Plan) -> list[RenderableType]:
 
     headings = ["Piece", "Side", "Ops", "Nodes", "Time", "Bytes in", "Bytes out"]
     shown = table(headings, map(cells, sorted(slowest[:_ROWS_SHOWN])), names=3)
-    return [shown, *_more(slowest, "faster piece")]
+    return [shown, *left_out(len(slowest), _ROWS_SHOWN, "faster piece")]
 
 
 def _fallbacks(plan: Plan) -> list[RenderableType]:
@@ -101,12 +102,7 @@ def _fallbacks(plan: Plan) -> list[RenderableType]:
         for f in plan.fallbacks[:_ROWS_SHOWN]
     ]
     shown = table(["Stays on the host", "Nodes", "Host time", "Cost"], rows)
-    return [shown, *_more(plan.fallbacks, "reason")] if rows else []
-
-
-def _more(rows: Sequence[object], noun: str) -> Iterator[RenderableType]:
-    if rest := rows[_ROWS_SHOWN:]:
-        yield line(f"and {text.plural(len(rest), noun)} (see --json)", "dim")
+    return [shown, *left_out(len(plan.fallbacks), _ROWS_SHOWN, "reason")] if rows else []
 
 
 def advice(plan: Plan) -> Iterator[RenderableType]:
@@ -117,10 +113,9 @@ def advice(plan: Plan) -> Iterator[RenderableType]:
             + _described(suggestion.rewrites),
             "yellow",
         )
-    if stand_ins := list(plan.clock.stand_ins.items()):
-        flags = " ".join(f"--dim {name}={size}" for name, size in stand_ins[:_MAX_FLAGS_SHOWN])
-        more = " and more" if stand_ins[_MAX_FLAGS_SHOWN:] else ""
-        yield line(f"Dims are open, so the figures suppose {flags}{more}. Give yours.", "yellow")
+    if flags := [f"--dim {name}={size}" for name, size in plan.clock.stand_ins.items()]:
+        supposed = text.first_few(flags, _MAX_FLAGS_SHOWN, " ")
+        yield line(f"Dims are open, so the figures suppose {supposed}. Give yours.", "yellow")
     facts_of = plan.loaded.root.facts
     open_inputs = [v.name for v in plan.loaded.model.graph.inputs if not facts_of[v].is_static]
     if open_inputs and any(NEEDS_STATIC_SHAPES in f.reason for f in plan.fallbacks):

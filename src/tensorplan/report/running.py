@@ -10,7 +10,7 @@ from rich.console import Group, RenderableType
 
 from tensorplan.report import text
 from tensorplan.report.documents import Json, document, milliseconds
-from tensorplan.report.terminal import facts, line, page, table
+from tensorplan.report.terminal import facts, left_out, line, page, table
 from tensorplan.runtime.runner import Stage
 from tensorplan.runtime.trial import Check, Trial
 
@@ -66,7 +66,10 @@ def run_page(trial: Trial) -> Group:
     return page(
         [line(trial.origin, "bold"), facts(_headlines(trial))],
         _pieces(trial) if trial.stages[1:] else [],
-        [table(["Output", "Type"], outputs, names=2), *_more(len(types), "other output")],
+        [
+            table(["Output", "Type"], outputs, names=2),
+            *left_out(len(types), _ROWS_SHOWN, "other output"),
+        ],
         [
             line(f"{text.plural(count, 'delegated piece')} ran on the CPU: {reason}", "yellow")
             for reason, count in reasons.most_common(_ROWS_SHOWN)
@@ -98,12 +101,10 @@ def _pieces(trial: Trial) -> list[RenderableType]:
         ]
         for i in sorted(slowest[:_ROWS_SHOWN])
     )
-    return [table(["Piece", "Engine", "Time"], rows, names=2), *_more(len(slowest), "faster piece")]
-
-
-def _more(rows: int, noun: str) -> Iterator[RenderableType]:
-    if rows > _ROWS_SHOWN:
-        yield line(f"and {text.plural(rows - _ROWS_SHOWN, noun)} (see --json)", "dim")
+    return [
+        table(["Piece", "Engine", "Time"], rows, names=2),
+        *left_out(len(slowest), _ROWS_SHOWN, "faster piece"),
+    ]
 
 
 def _engine(stage: Stage) -> str:

@@ -65,12 +65,10 @@ def breaches_text(summary: Summary, budget: Budget, subject: str) -> list[str]:
 
 
 def open_dims_advice(summary: Summary) -> Iterator[Text]:
-    shown = summary.symbols[:_MAX_FLAGS_SHOWN]
-    if shown:
-        flags = " ".join(f"--dim {symbol.name}=N" for symbol in shown)
-        more = " and more (see --json)" if len(summary.symbols) > len(shown) else ""
-        yield line(f"For numbers and a time, add {flags}{more}", "yellow")
-    for symbol in shown:
+    if flags := [f"--dim {symbol.name}=N" for symbol in summary.symbols]:
+        shown = text.first_few(flags, _MAX_FLAGS_SHOWN, " ")
+        yield line(f"For numbers and a time, add {shown}", "yellow")
+    for symbol in summary.symbols[:_MAX_FLAGS_SHOWN]:
         if symbol.node:
             limit = "" if symbol.at_most is UNKNOWN else f", at most {symbol.at_most}"
             yield line(f"  {symbol.name} is {symbol.meaning}{text.shortened(limit, 60)}", "dim")

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tensorplan.errors import printable
+from tensorplan.report.text import plural
 
 _PIPED_WIDTH = 110
 
@@ -38,6 +39,11 @@ def facts(rows: Iterable[tuple[str, str]]) -> Table:
     for label, text in rows:
         result.add_row(line(label), line(text))
     return result
+
+
+def left_out(rows: int, shown: int, noun: str) -> list[Text]:
+    """What goes under a table that has only some of its rows."""
+    return [line(f"and {plural(rows - shown, noun)} (see --json)", "dim")] if rows > shown else []
 
 
 def clipped(text: str, width: int) -> str:

@@ -1,5 +1,7 @@
 """Numbers and names as a terminal shows them."""
 
+from collections.abc import Sequence
+
 from tensorplan.ir import UNKNOWN, Dim
 
 NOT_COUNTED = "not counted"
@@ -24,6 +26,11 @@ def duration(nanoseconds: float | None) -> str:
 def shortened(cell: str, width: int = _CELL_CHARS) -> str:
     """For formulas, of which the start says the most."""
     return cell if len(cell) <= width else cell[: width - 3] + "..."
+
+
+def first_few(items: Sequence[str], shown: int, separator: str = ", ") -> str:
+    more = f" and {len(items) - shown:,} more" if items[shown:] else ""
+    return separator.join(items[:shown]) + more
 
 
 def plural(number: int, noun: str) -> str:

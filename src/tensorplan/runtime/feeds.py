@@ -1,5 +1,7 @@
 """Seeded inputs, for running a model that came without any."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import numpy as np

@@ -57,9 +57,8 @@ def reference_for(original: Model, pins: Pins, given: Tensors | None = None) -> 
 
 def reference_for_pipeline(original: Model, rewritten: Model, pins: Pins) -> Reference:
     """Draws the original's first elements, in an engine that can run both versions."""
-    backends = [own_backend(original), "native"][
-        needs_native(original) or needs_native(rewritten) :
-    ]
+    is_ours_alone = needs_native(original) or needs_native(rewritten)
+    backends = ["native"] if is_ours_alone else [own_backend(original), "native"]
     if stage := reaches_outside(original):
         return Reference(backends[0], excuse=f"{stage} would reach outside the graph")
     options = Options(optimize=False, take=elements_to_check(original))

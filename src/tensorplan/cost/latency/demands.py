@@ -1,7 +1,6 @@
 """All that one run of a model asks of a device, kernel by kernel."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from tensorplan.cost.latency.classes import describe
@@ -60,19 +59,23 @@ def demands_of(
     kernels = [k for k in graph.in_order() if not any(step.matches(k) for step in rules.free)]
     live = list(_live_bytes(graph, kernels))
     footprint = _weight_bytes(kernels) + max(live, default=0)
-    setting = partial(Setting, rules.block, rules.tile, threads or 1, _clamped(footprint))
-    demands = [demand(k, setting(_clamped(held))) for k, held in zip(kernels, live, strict=True)]
+    setting = Setting(rules.block, rules.tile, threads or 1, _clamped(footprint))
+    demands = [_demand(kernel, setting) for kernel in kernels]
     if rules.tile:  # a GPU's kernels were timed alone, on tensors that were already there
-        return [demand._replace(shared=()) for demand in demands]
+        return demands
+    demands = [
+        own._replace(shared=[*_shared(kernel, setting, _clamped(held))]) if own.runs else own
+        for own, kernel, held in zip(demands, kernels, live, strict=True)
+    ]
     return [*demands, _run(graph, kernels[-1].rows if kernels else rows[-1:])]
 
 
-def demand(kernel: Kernel, setting: Setting) -> Demand:
+def _demand(kernel: Kernel, setting: Setting) -> Demand:
     row, tensors = kernel.rows[0], (*kernel.reads, *kernel.results)
     dims = (dim for tensor in tensors for dim in tensor.fact.all_dims())
     if not (isinstance(row.runs, int) and all(isinstance(d, int) or d is UNKNOWN for d in dims)):
         return Demand(kernel.op, kernel.rows, None)
-    found = Demand(kernel.op, kernel.rows, row.runs, shared=list(_shared(kernel, setting)))
+    found = Demand(kernel.op, kernel.rows, row.runs)
     if isinstance(kernel.spec, Control):
         trips = row.frame.visits[row.node].active_bodies()
         return found._replace(
@@ -98,14 +101,14 @@ def _dtype(kernel: Kernel) -> str:
     return "" if is_usual else dtype.removeprefix("u")
 
 
-def _shared(kernel: Kernel, setting: Setting) -> Iterator[Term]:
+def _shared(kernel: Kernel, setting: Setting, live_bytes: int) -> Iterator[Term]:
     """What the rest of the model does to a kernel: it empties caches, and fills other cores'."""
     yield Term("calls_by_footprint", 1, setting.footprint)
     if kernel.spec.is_view or isinstance(kernel.spec, Measure | Control):
         return
     if written := nbytes(*kernel.results):
         yield Term("written_bytes_by_footprint", written, setting.footprint)
-        yield Term("written_bytes_by_live_bytes", written, setting.live_bytes)
+        yield Term("written_bytes_by_live_bytes", written, live_bytes)
     source = kernel.x.producer
     while source and source.spec.is_view:
         source = source.x.producer
@@ -122,7 +125,7 @@ def _weight_bytes(kernels: Sequence[Kernel]) -> int:
 
 
 def _live_bytes(graph: KernelGraph, kernels: Sequence[Kernel]) -> Iterator[int]:
-    """While each kernel runs."""
+    """While each kernel runs. Fusing spares tensors that `cost.memory` counts between nodes."""
     last_readers = {tensor: kernel for kernel in kernels for tensor in kernel.reads}
     held = nbytes(*graph.inputs)
     for kernel in kernels:

@@ -28,7 +28,6 @@ class Setting(NamedTuple):
     tile: int
     threads: int
     footprint: int  # the bytes that one run of the model goes through, which decide what is cached
-    live_bytes: int  # of those, the activations that are held while the kernel runs
 
 
 Description: TypeAlias = tuple[str, list[Term]]  # a class of kernel, and its terms

@@ -66,7 +66,12 @@ def _roofs(costs: Costs) -> Json:
     dtypes = sorted({line.row.count.dtype for line in costs.lines if line.row.count.macs != 0})
     peaks = {device.gigaops: "other ops"}
     peaks |= {matrix_peak(device, dtype): f"{dtype} MACs" for dtype in dtypes}
-    return {"device": printable(device.name), "gbPerS": device.gb_per_s, "peaks": [*peaks.items()]}
+    return {
+        "device": printable(device.name),
+        "isPredicted": costs.prediction is not None,
+        "gbPerS": device.gb_per_s,
+        "peaks": [*peaks.items()],
+    }
 
 
 def _memory(costs: Costs) -> Json | None:

@@ -30,8 +30,9 @@ if (data.isTimed) {
   main.append(section("modules", "Time by module",
     "Each has the colour of its costliest op type. Click one to zoom in and list its nodes.",
     flameGraph(root, colourOf, nodeTable.narrowTo), legend([...shares, ...rest])));
+  const above = " A point above its roof is fused, or finds its data in a cache.";
   plots.append(section("roofline", `Roofline on ${data.roofs.device}`,
-    "Ops a second. Memory sets the slope; larger points take longer.",
+    `Ops a second. Memory sets the slope; larger points take longer.${data.roofs.isPredicted ? above : ""}`,
     rooflinePlot(data.nodes, data.roofs, colourOf)));
 }
 if (data.memory) {
