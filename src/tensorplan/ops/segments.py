@@ -5,6 +5,8 @@ import numpy as np
 from tensorplan.ir import UNKNOWN, Arrays, Dim, Facts, Op, Work, family
 from tensorplan.ops.shapes import as_shape
 
+_COMBINERS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply}
+
 
 @family
 class ScatterInto(Op):
@@ -24,6 +26,7 @@ class ScatterInto(Op):
 class SegmentReduce(Op):
     """x, the segment of each slice, and the number of segments unless the last id decides it."""
 
+    function: str = ""  # sum and prod are computed, as converters make shapes with them
     arity = 3
     data = slice(2)
 
@@ -36,6 +39,18 @@ class SegmentReduce(Op):
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         return Work(operands[0].size)
+
+    def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
+        if (combine := _COMBINERS.get(self.function)) is None:
+            return None
+        x, ids = operands[0], operands[1].astype(int)
+        result = np.full(outputs[0].static_shape, combine.identity, x.dtype)
+        combine.at(result, ids[ids >= 0], x[ids >= 0])  # a negative id drops its slice
+        return [result]
+
+    def evaluate_dims(self, operands: Arrays, facts: Facts, outputs: Facts) -> Arrays | None:
+        is_known = facts[0].dtype.is_integer and facts[1].ints is not None
+        return self.evaluate(operands, outputs) if is_known else None
 
 
 @family

@@ -191,6 +191,10 @@ CASES = {
         tf.scatter_nd(ids[:, None], m, [5, 4]),
         tf.tensor_scatter_nd_add(m, ids[:, None], m),
     ],
+    "a shape of segments": lambda x: [
+        tf.reshape(x, tf.math.unsorted_segment_prod(tf.raw_ops.Shape(input=x), [0, 2, 2, 0], 3)),
+        tf.zeros(tf.math.unsorted_segment_sum(tf.raw_ops.Shape(input=x), [1, -1, 1, 0], 2)),
+    ],
     "segments": lambda m, ids: tf.math.unsorted_segment_sum(m, ids, 7),
     "one hot": lambda ids: [tf.one_hot(ids, 5), tf.one_hot(ids, 4, 1, 0, 0)],
     "counts": lambda ids: raw.Bincount(arr=ids, size=5, weights=np.zeros(0, "int32")),

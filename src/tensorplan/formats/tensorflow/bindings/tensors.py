@@ -78,7 +78,7 @@ standard.fixed(
     },
     **{f"TensorScatter{how}": indexing.Scatter() for how in ("Add", "Max", "Min", "Sub", "Update")},
     **{
-        f"{order}Segment{how}": segments.SegmentReduce()
+        f"{order}Segment{how}": segments.SegmentReduce(how.lower())
         for order in ("", "Unsorted")
         for how in ("Max", "Mean", "Min", "Prod", "Sum")
     },

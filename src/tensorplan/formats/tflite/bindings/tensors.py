@@ -34,7 +34,7 @@ builtin.fixed(
     REVERSE_SEQUENCE=rearranging.Rearranged(),
     REVERSE_V2=rearranging.Reverse(),
     SCATTER_ND=ScatterInto(wiring=(2, 1, 0)),
-    SEGMENT_SUM=SegmentReduce(),
+    SEGMENT_SUM=SegmentReduce("sum"),
     SLICE=SizedSlice(),
     SPACE_TO_BATCH_ND=rearranging.BatchBlocks(to_batch=True),
     SPARSE_TO_DENSE=ScatterInto(wiring=(1, 2, 0)),
@@ -42,7 +42,10 @@ builtin.fixed(
     TRANSPOSE=movement.Transpose(),
     WHERE=selection.NonZero(as_rows=True),
     ZEROS_LIKE=sources.FillLike(),
-    **{f"UNSORTED_SEGMENT_{how}": SegmentReduce() for how in ("MAX", "MIN", "PROD", "SUM")},
+    **{
+        f"UNSORTED_SEGMENT_{how}": SegmentReduce(how.lower())
+        for how in ("MAX", "MIN", "PROD", "SUM")
+    },
 )
 
 
