@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tensorplan
+from tensorplan.api.rules import Operation, Tensor
 from tensorplan.cli.main import _parser, main
 from tensorplan.cost.catalog import BUILT_IN
 from tensorplan.formats.onnx.sample import sample_model
@@ -64,6 +65,8 @@ def python():
             for base in getattr(item, "__mro__", ()):
                 if base.__module__.startswith("tensorplan") and base is not tensorplan.Model:
                     yield from members(name, base)
+    yield from members("a rule's node", Operation)
+    yield from members("a rule's tensor", Tensor)
 
 
 def members(name, owner):

@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 
 _MAX_CHOICES_SHOWN = 30
+_held_warnings: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
 
 
 class TensorplanError(Exception):
@@ -41,7 +43,21 @@ class TensorplanWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TensorplanWarning, stacklevel=2)
+    if (held := _held_warnings.get()) is None:
+        warnings.warn(message, TensorplanWarning, stacklevel=2)
+    else:
+        held.append(message)
+
+
+@contextmanager
+def holding_warnings() -> Iterator[list[str]]:
+    """Lists this thread's warnings in place of giving them. `warnings` would filter them all."""
+    held: list[str] = []
+    token = _held_warnings.set(held)
+    try:
+        yield held
+    finally:
+        _held_warnings.reset(token)
 
 
 @contextmanager

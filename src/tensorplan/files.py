@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from os import fsync
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
-from tensorplan.errors import TensorplanError
+from tensorplan.errors import TensorplanError, UsageError
 
 Chunk: TypeAlias = bytes | memoryview
 
@@ -22,6 +23,55 @@ def map_file(path: Path) -> memoryview:
         if not path.stat().st_size:
             return memoryview(b"")
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+class _Stamp(NamedTuple):
+    inode: int
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "_Stamp | None":
+        found = path.stat() if path.is_file() else None
+        return found and cls(found.st_ino, found.st_size, found.st_mtime_ns)
+
+
+class ModelFiles:
+    """The files that a model reads its weights from, which must stay as they were on loading."""
+
+    def __init__(self) -> None:
+        self._stamps: dict[Path, _Stamp] = {}
+        self._mapped: WeakValueDictionary[Path, object] = WeakValueDictionary()
+
+    def check_same(self, path: Path) -> None:
+        """Refuses a file that is not what it was when this was first asked."""
+        if (now := _Stamp.of(path)) and self._stamps.setdefault(path, now) != now:
+            raise _changed(path)
+
+    def map(self, path: Path) -> memoryview:
+        self.check_same(path)
+        if contents := map_file(path):
+            self._mapped.setdefault(path, contents.obj)
+        return contents
+
+    def check_mapped(self) -> None:
+        """A mapping outlives a rename over its file, but not a write into it."""
+        for path in list(self._mapped):
+            then, now = self._stamps.get(path), _Stamp.of(path)
+            if then and now and now.inode == then.inode and now != then:
+                raise _changed(path)
+
+
+def _changed(path: Path) -> TensorplanError:
+    return TensorplanError(
+        f"'{path.name}' has changed since the model was loaded from it; load the model again"
+    )
+
+
+def check_replaceable(path: Path, *suffixes: str) -> None:
+    """So that a mistyped name for a report does not cost a model."""
+    if path.is_file() and path.stat().st_size and path.suffix.lower() not in suffixes:
+        raise UsageError(f"this file exists and is no {suffixes[0]} file; choose another name")
 
 
 def read_text(path: Path) -> str:

@@ -87,3 +87,29 @@ def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "tensorplan", "--help"]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert [name for name in ("numpy", "onnx", "rich") if name in imported] == []
+
+
+@pytest.mark.parametrize("flag", ["--html", "--csv"])
+def test_a_report_replaces_no_file_of_another_kind(cli, path, flag):
+    (weights := path.with_name("m.onnx.data")).write_bytes(b"weights")
+    assert cli("analyze", path, flag, weights).status == 2
+    assert weights.read_bytes() == b"weights"
+
+
+def test_outputs_do_not_replace_the_inputs(cli, path):
+    (arrays := path.with_name("in.npz")).write_bytes(b"arrays")
+    assert "replace the inputs" in cli("run", path, "--inputs", arrays, "--outputs", arrays).err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [("--dim batch=9 --dim batch=1", "'batch' twice"), ("--dim batch=1,n=3", "repeat the flag")],
+)
+def test_no_size_is_dropped_without_a_word(cli, path, flags, cause):
+    result = cli("analyze", path, *flags.split())
+    assert (result.status, cause in result.err) == (2, True)
+
+
+def test_a_measurement_says_when_the_estimate_is_for_another_machine(cli, path):
+    result = cli("analyze", path, "--dim", "batch=1", "--device", "t4", "--measure")
+    assert "the estimates are for t4" in result.out

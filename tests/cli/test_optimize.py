@@ -144,3 +144,8 @@ def test_missing_weights_are_refused(cli, external):
     result = cli("optimize", external, "-o", external.with_name("out.onnx"))
     assert result.status == 2
     assert "model.onnx.data" in result.err
+
+
+def test_outputs_that_are_all_nan_are_no_check():
+    model = oracle.model("g (float[2] x) => (y) { a = Identity (x) y = Neg (a) }")
+    assert not tensorplan.optimize(model, inputs={"x": np.full(2, np.nan, "float32")}).is_verified

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorplan
 from tests import oracle
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "plan-v1"
@@ -162,3 +163,10 @@ def test_delegates_lists_each_with_its_source(cli):
 def test_a_delegate_of_another_format_is_refused(cli, model):
     result = cli("partition", model, "--delegate", "xnnpack")
     assert (result.status, "takes tflite models" in result.err) == (2, True)
+
+
+def test_supposed_sizes_follow_a_name_and_a_bound():
+    model = oracle.model("""g (float[t, batch] x, float[10] m) => (y, z) {
+        y = Relu (x) [found] i = NonZero (m) z = Neg (i) }""")
+    assumed = tensorplan.partition(model, "nnapi").to_dict()["assumed"]
+    assert assumed["dims"] == {"t": 128, "batch": 1, "found": 10}

@@ -34,7 +34,7 @@ def test_a_sweep_equals_one_analysis_for_each_case(cli, path):
     assert cli("analyze", path, *flags).out.splitlines()[2].split()[-2:] == ["t4", "h100"]
 
 
-@pytest.mark.parametrize("budget", [{"max_memory": 9000}, {"max_latency_ms": 0.002}])
+@pytest.mark.parametrize("budget", [{"max_memory_bytes": 9000}, {"max_latency_ms": 0.002}])
 def test_the_largest_size_is_the_one_that_brute_force_finds(path, budget):
     model, device = tensorplan.load(path), tensorplan.Device(10, 10)
     fitting = [
@@ -63,7 +63,7 @@ def test_the_largest_size_is_the_one_that_brute_force_finds(path, budget):
     ],
 )
 def test_the_largest_size_is_one_at_which_the_model_runs(text, expected, limited_by):
-    (case,) = tensorplan.sweep(oracle.model(text), largest="n", max_memory=1000).cases
+    (case,) = tensorplan.sweep(oracle.model(text), largest="n", max_memory_bytes=1000).cases
     assert (case.dims["n"], case.limited_by) == (expected, limited_by)
 
 

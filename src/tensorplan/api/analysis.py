@@ -7,16 +7,16 @@ from typing import Any, TypeAlias
 
 from rich.console import RenderableType
 
+from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import Result
-from tensorplan.api.shapes import GivenDims, GivenShapes, GivenValues
 from tensorplan.cost.budget import Budget
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import Costs, costs_of
 from tensorplan.cost.device import Device
 from tensorplan.cost.summary import summary_of
 from tensorplan.heap import building
-from tensorplan.inference import Pins, infer
+from tensorplan.inference import infer
 from tensorplan.report.analysis import analysis_document, analysis_page
 from tensorplan.report.html.analysis import analysis_html
 from tensorplan.report.spreadsheet import as_csv
@@ -27,12 +27,15 @@ DeviceSource: TypeAlias = Device | str | PathLike[str] | None
 
 
 class Analysis(Result):
-    """A model's work, memory and time. Attributes have the fields of `analyze --json`."""
+    """A model's work, memory and time. Each attribute is that field of `analyze --json`."""
+
+    over_budget: list[str]  # a sentence for each limit that the model breaks
 
     def __init__(
         self, costs: Costs, budget: Budget, measured: measuring.Measurement | None
     ) -> None:
-        self._costs, self._budget, self._measured = costs, budget, measured
+        self._costs, self._measured = costs, measured
+        self.over_budget = breaches_text(summary_of(costs), budget, "the model") if budget else []
 
     @cached_property
     def totals(self) -> SimpleNamespace:
@@ -51,20 +54,15 @@ class Analysis(Result):
         """None unless the model was run."""
         return self._measured and SimpleNamespace(**self._document["measured"])
 
-    @property
-    def over_budget(self) -> list[str]:
-        """A sentence for each limit that the model breaks."""
-        if not self._budget:
-            return []
-        return breaches_text(summary_of(self._costs), self._budget, "the model")
-
     @cached_property
     def _document(self) -> dict[str, Any]:
         return self.to_dict()
 
     def to_dict(self) -> dict[str, Any]:
         with building():
-            return analysis_document(self._costs, self._measured)
+            return analysis_document(self._costs, self._measured) | {
+                "over_budget": [*self.over_budget]
+            }
 
     def to_csv(self) -> str:
         """A row for each node."""
@@ -85,7 +83,7 @@ def analyze(
     device: DeviceSource = None,
     measure: bool = False,
     max_latency_ms: float | None = None,
-    max_memory: float | None = None,
+    max_memory_bytes: float | None = None,
     shapes: GivenShapes = None,
     dims: GivenDims = None,
     values: GivenValues = None,
@@ -94,12 +92,12 @@ def analyze(
     """Counts work and memory, and times them on `device`: a name, a profile's path or a Device.
 
     The default is this machine. `measure` also runs the model here, on seeded inputs. The limits
-    are for `over_budget`; `max_memory` is in bytes, for weights and activations together. The
-    other arguments are those of `infer`.
+    are for `over_budget`, and that on memory is for weights and activations together. The other
+    arguments are those of `infer`.
     """
     loaded = load(model)
-    found, budget = find_device(device, loaded), Budget(max_latency_ms, max_memory)
-    pins = Pins(shapes or {}, dims or {}, values or {}, ignore_stored_shapes)
+    found, budget = find_device(device, loaded), Budget(max_latency_ms, max_memory_bytes)
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     pins = pins.resolved(loaded.graph.inputs)
     with building():
         costs = costs_of(infer(loaded, pins), found)

@@ -9,6 +9,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from tensorplan.api.analysis import DeviceSource
+from tensorplan.api.arguments import whole_number
 from tensorplan.api.result import Result
 from tensorplan.cost.catalog import check_writable, find_device, own_profile, write_profile
 from tensorplan.cost.device import Device
@@ -48,7 +49,7 @@ def calibrate(
     threads: int | None = None,
     seconds: float = CALIBRATION_SECONDS[1],
     output: PathSource | None = None,
-    progress: Callable[[str, float], None] = lambda step, done: None,
+    progress: Callable[[str, float], None] | None = None,
 ) -> Profile:
     """Times made-up models in a runtime, and keeps the profile as this machine's default.
 
@@ -60,12 +61,12 @@ def calibrate(
         raise UsageError(f"seconds must be from {least} to {most}, not {seconds:g}")
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-    deck = deck_for(backend)
+    threads, deck = None if threads is None else whole_number("threads", threads), deck_for(backend)
     default = own_profile(deck.blank.dialect.name)
     files = [default, *([Path(output).expanduser()] if output else [])]
     check_writable(*files)
 
-    device, found = calibrated_host(deck, threads, seconds, progress)
+    device, found = calibrated_host(deck, threads, seconds, progress or (lambda step, done: None))
     device = replace(device, name=default.stem)
     write_profile(device, *files)
     if refusals := found.refusals:

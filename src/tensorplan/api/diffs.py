@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from rich.console import RenderableType
 
 from tensorplan.api.analysis import DeviceSource
+from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import Result
-from tensorplan.api.shapes import GivenDims, GivenShapes, GivenValues
 from tensorplan.cost.budget import Budget
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import costs_of
@@ -27,21 +27,18 @@ _T = TypeVar("_T")
 class Diff(Result):
     """How a second model's costs and interface differ from a first's."""
 
+    over_budget: list[str]  # a sentence for each limit that the second model breaks
+
     def __init__(self, a: Side, b: Side, budget: Budget) -> None:
-        self._a, self._b, self._budget = a, b, budget
+        self._a, self._b, self.over_budget = a, b, breaches_text(b.summary, budget, b.origin)
 
     @property
     def change(self) -> SimpleNamespace:
         """Each total of the second model, less that of the first."""
         return SimpleNamespace(**self.to_dict()["change"])
 
-    @property
-    def over_budget(self) -> list[str]:
-        """A sentence for each limit that the second model breaks."""
-        return breaches_text(self._b.summary, self._budget, self._b.origin)
-
     def to_dict(self) -> dict[str, Any]:
-        return diff_document(self._a, self._b)
+        return diff_document(self._a, self._b) | {"over_budget": [*self.over_budget]}
 
     def __rich__(self) -> RenderableType:
         return diff_page(self._a, self._b)
@@ -53,19 +50,19 @@ def diff(
     *,
     device: DeviceSource = None,
     max_latency_ms: float | None = None,
-    max_memory: float | None = None,
+    max_memory_bytes: float | None = None,
     shapes: GivenShapes = None,
     dims: GivenDims = None,
     values: GivenValues = None,
     ignore_stored_shapes: bool = False,
 ) -> Diff:
     """Compares two models, of any formats. A pinned input or dim need be in only one of them."""
-    budget, models = Budget(max_latency_ms, max_memory), (load(a), load(b))
+    budget, models = Budget(max_latency_ms, max_memory_bytes), (load(a), load(b))
     inputs = [n for model in models for v in model.graph.inputs for n in (v.name, v.alias) if n]
-    for name in (*(shapes or ()), *(values or ())):
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes)
+    for name in (*pins.shapes, *pins.values):
         if name not in inputs:
             raise no_such("input", name, dict.fromkeys(inputs))
-    pins = Pins(shapes or {}, dims or {}, values or {}, ignore_stored_shapes)
     with building():
         inferences = [_inferred(model, pins) for model in models]
         symbols = {name: None for inference in inferences for name in inference.table.by_name}

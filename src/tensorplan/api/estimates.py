@@ -70,7 +70,7 @@ def estimate_op(
     An ONNX op is read as of the latest opset, and another domain goes first: `com.microsoft.Gelu`.
     """
     found_device, language = find_device(device), dialect_named(dialect)
-    domain, _, name = op.rpartition(".")
+    domain, _, name = op.replace("::", ".").replace(":", ".").rpartition(".")
     with blaming(op):
         given = _facts(inputs)
         results = [NOTHING_KNOWN] if outputs is None else _facts(outputs)
@@ -102,6 +102,10 @@ def _attribute(name: str, item: object) -> Attribute:
     match item:
         case bool() | str():
             return item
+        case np.bool_():
+            return bool(item)
+        case np.ndarray(ndim=1) if name != "value":  # a list, but for a constant's tensor
+            return _attribute(name, item.tolist())
         case bytes():
             return item.decode(errors="replace")
         case Integral():

@@ -19,20 +19,25 @@ _EXPORTS = {
     "torch": "export it with torch.onnx.export",
     "keras": "write a SavedModel with `model.export(folder)`",
     "tensorflow": "write a SavedModel with tf.saved_model.save",
+    "tensorplan": "the result of `optimize` has its model as `.model`",
 }
 
 
 def load(source: ModelSource, *, signature: str | None = None) -> Model:
     """Reads a model from a path, `hf://owner/repo/path` or an `onnx.ModelProto`.
 
-    `signature` picks an entry point of a SavedModel or a TFLite file. Weights are read when needed.
+    `signature` picks an entry point of a SavedModel or a TFLite file. Weights are read when needed,
+    so once another program has written over the file, the model must be loaded again.
     """
     with building():
         if isinstance(source, str | os.PathLike):
             return formats.load(os.fspath(source), signature)
         if signature is not None:
             raise UsageError("a signature can be chosen only while a file is read")
-        return source if isinstance(source, Model) else _from_memory(source)
+        if not isinstance(source, Model):
+            return _from_memory(source)
+    source.files.check_mapped()
+    return source
 
 
 def _from_memory(source: object) -> Model:
@@ -44,12 +49,13 @@ def _from_memory(source: object) -> Model:
         return from_proto(source)
     packages = (kind.__module__.partition(".")[0] for kind in type(source).__mro__)
     cure = next((f"; {_EXPORTS[package]}" for package in packages if package in _EXPORTS), "")
-    raise UsageError(f"expected a model or its path, not a {type(source).__name__}{cure}")
+    raise UsageError(f"expected a model or its path, found {type(source).__name__}{cure}")
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
+def save(model: ModelSource, path: str | os.PathLike[str]) -> None:
     """Writes a model in its own format. `path` may be the file that it came from."""
-    target = Path(path).expanduser()
+    loaded, target = load(model), Path(path).expanduser()
     with blaming(path), building():
+        formats.check_name(loaded, target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        model.dialect.write(model, target)
+        loaded.dialect.write(loaded, target)

@@ -1,6 +1,6 @@
 """`optimize`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -10,9 +10,18 @@ from typing import Any
 from rich.console import RenderableType
 
 from tensorplan.api.analysis import DeviceSource
+from tensorplan.api.arguments import (
+    GivenDims,
+    GivenInputs,
+    GivenShapes,
+    GivenValues,
+    arrays_of,
+    pins_of,
+    several,
+    whole_number,
+)
 from tensorplan.api.models import ModelSource, load, save
 from tensorplan.api.result import Result
-from tensorplan.api.shapes import GivenDims, GivenShapes, GivenValues
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import Costs, costs_of
 from tensorplan.cost.device import Device
@@ -32,7 +41,6 @@ from tensorplan.report.terminal import progress
 from tensorplan.rewrite import Rewritten, Rule, Step, rewrite
 from tensorplan.rewrite.rules import select
 from tensorplan.rewrite.specializing import specialized
-from tensorplan.runtime.arrays import read_npz
 from tensorplan.runtime.comparing import Difference
 from tensorplan.runtime.samples import given_sample
 from tensorplan.runtime.verification import (
@@ -79,6 +87,7 @@ class Optimization(Result):
         """At the first size that was checked, as formulas give no time."""
         samples = self._reference.samples if self._reference else ()
         feeds = samples[0].feeds if samples else {}
+        self.model.files.check_mapped()
 
         def costs(model: Model) -> Costs:
             names = {value.name for value in model.graph.inputs}
@@ -109,10 +118,10 @@ def optimize(
     model: ModelSource,
     *,
     verify: bool = True,
-    inputs: Mapping[str, Any] | str | PathLike[str] | None = None,
-    only: Iterable[str | Rule] | None = None,
-    add: Iterable[str | Rule] = (),
-    skip: Iterable[str] = (),
+    inputs: GivenInputs = None,
+    only: str | Rule | Iterable[str | Rule] | None = None,
+    add: str | Rule | Iterable[str | Rule] | None = None,
+    skip: str | Iterable[str] | None = None,
     opset: int | None = None,
     freeze: bool = False,
     device: DeviceSource = None,
@@ -128,11 +137,11 @@ def optimize(
     fused. `freeze` makes one graph of a SavedModel's signature, with its variables as constants.
     `shapes`, `dims` and `values` are written into the model.
     """
-    rules = select(only, add, skip)
-    pins = Pins(shapes or {}, dims or {}, values or {}, ignore_stored_shapes, trust_defaults=False)
+    rules = select(None if only is None else several(only), several(add or ()), several(skip or ()))
+    pins = replace(pins_of(shapes, dims, values, ignore_stored_shapes), trust_defaults=False)
     if inputs is not None and not verify:
         raise UsageError("inputs serve only to verify, which is turned off")
-    given = read_npz(Path(inputs).expanduser()) if isinstance(inputs, str | PathLike) else inputs
+    given = arrays_of(inputs)
     original = load(model)
     pins = pins.resolved(original.graph.inputs)
     found_device = find_device(device, original)
@@ -141,7 +150,10 @@ def optimize(
             if not data.is_at_hand:
                 data.array()  # fetches its file, or says why that cannot be done
         sample = None if given is None else given_sample(original, pins, given)
-        raised = original if opset is None else original.dialect.builder.upgrade(original, opset)
+        builder = original.dialect.builder
+        raised = (
+            original if opset is None else builder.upgrade(original, whole_number("opset", opset))
+        )
         raised = raised.dialect.builder.freeze(raised) if freeze else raised
     start = specialized(raised, pins)
 

@@ -10,13 +10,13 @@ from typing import Any
 from rich.console import RenderableType
 
 from tensorplan.api.analysis import DeviceSource
+from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, by_name, pins_of
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import Result
-from tensorplan.api.shapes import GivenDims, GivenShapes, GivenValues
 from tensorplan.cost.catalog import find_device
 from tensorplan.errors import UsageError, blaming
 from tensorplan.heap import building
-from tensorplan.inference import Pins, infer
+from tensorplan.inference import infer
 from tensorplan.ir import Model
 from tensorplan.placement.catalog import find_delegate
 from tensorplan.placement.folder import write_plan
@@ -31,7 +31,7 @@ from tensorplan.runtime.asking import backend_refusals
 
 
 class Partition(Result):
-    """A plan for a model on a delegate. Attributes have the fields of `partition --json`."""
+    """A plan for a model on a delegate. Each attribute is that field of `partition --json`."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -54,6 +54,7 @@ class Partition(Result):
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes plan.json, and each piece as a standalone model."""
+        whole_model(self).files.check_mapped()
         with blaming(folder), building():
             write_plan(self._plan, self.to_dict(), Path(folder).expanduser())
 
@@ -107,10 +108,11 @@ def partition(
         find_device(host or target.host, whole),
         find_device(device, whole) if device else None,
     )
-    pins = Pins(shapes or {}, dims or {}, values or {}, ignore_stored_shapes)
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     pins = pins.resolved(whole.graph.inputs)
     with building():
         timed = infer(whole, pins)
         loaded, clock = as_loaded(timed, pins), Clock(timed, *devices, target.speedup)
-        survey = Survey(loaded, timed, target, clock, pin or {}, backend_refusals(loaded, target))
+        sides, answers = by_name("pin", pin), backend_refusals(loaded, target)
+        survey = Survey(loaded, timed, target, clock, sides, answers)
         return Partition(make_plan(survey, strategy, pins.values, rewrite_to_fit=rewrite_to_fit))

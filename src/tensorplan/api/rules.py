@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorplan.api.arguments import users_code
 from tensorplan.api.types import TensorType, described
 from tensorplan.errors import ShapeError, UsageError
 from tensorplan.inference.evaluation import apply
@@ -23,6 +24,7 @@ from tensorplan.ir import (
     Value,
 )
 from tensorplan.rewrite import Match, Replacement, Rule, Site
+from tensorplan.rewrite.site import DeclinedError
 
 
 class Tensor:
@@ -62,15 +64,24 @@ class Tensor:
     def __hash__(self) -> int:
         return hash(self._value)
 
+    def __repr__(self) -> str:
+        return f"<tensor '{self.name}': {self._site.fact(self._value)}>"
+
 
 class Operation:
     """A node as a rule sees it. An input that is left out is None."""
 
+    name: str
+    op: str
+    domain: str
+    inputs: list[Tensor | None]
+    outputs: list[Tensor | None]
+
     def __init__(self, site: Site, node: Node) -> None:
         self._site, self._node = site, node
         self.name, self.op, self.domain = node.name, node.op, node.domain
-        self.inputs = [value and Tensor(site, value) for value in node.inputs]
-        self.outputs = [value and Tensor(site, value) for value in node.outputs]
+        self.inputs = [Tensor(site, value) if value else None for value in node.inputs]
+        self.outputs = [Tensor(site, value) if value else None for value in node.outputs]
 
     @property
     def attributes(self) -> Mapping[str, Any]:
@@ -87,9 +98,12 @@ class Operation:
         try:
             facts = apply(node.spec, [site.fact(operand) for operand in node.inputs])
         except ShapeError as error:
-            raise UsageError(f"a rule built a {op} that cannot run: {error}") from error
+            raise UsageError(f"it built a {op} that cannot run: {error}") from error
         site.learn(value, facts[0] if facts else NOTHING_KNOWN)
         return Tensor(site, value)
+
+    def __repr__(self) -> str:
+        return f"<{self._node}>"
 
 
 def _operand(given: object) -> Operand:
@@ -119,11 +133,15 @@ def rule(*ops: str) -> Callable[[Callable[[Operation], Any]], Rule]:
         raise UsageError("name the ops that the rule starts from, as in @rule('Relu')")
 
     def decorate(function: Callable[[Operation], Any]) -> Rule:
+        name, summary = function.__name__.replace("_", "-"), function.__doc__ or ""
+
         def adapted(site: Site, match: Match[Op]) -> Replacement:
-            found = function(Operation(site, match.node))
+            with users_code(f"rule {name}", DeclinedError):
+                found = function(Operation(site, match.node))
+            if any(v.producer is match.node for draft in site.drafts for v in draft.reads()):
+                raise UsageError(f"rule {name} builds on the output that it replaces")
             return [*map(_operand, found)] if isinstance(found, Sequence) else _operand(found)
 
-        name, summary = function.__name__.replace("_", "-"), function.__doc__ or ""
         return Rule(name, summary, ops, adapted, reads_spec=False)
 
     return decorate

@@ -10,19 +10,26 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from tensorplan.api.arguments import (
+    GivenDims,
+    GivenInputs,
+    GivenShapes,
+    GivenValues,
+    arrays_of,
+    pins_of,
+    whole_number,
+)
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.partitioning import Partition, whole_model
 from tensorplan.api.result import Result
-from tensorplan.api.shapes import GivenDims, GivenShapes, GivenValues
 from tensorplan.errors import UsageError, blaming
-from tensorplan.inference import Pins
 from tensorplan.ir import Model
 from tensorplan.ops.datasets import is_pipeline
 from tensorplan.placement.extraction import joined
 from tensorplan.placement.folder import PLAN_FILE, StoredPiece, StoredPlan, plan_file_at, read_plan
 from tensorplan.report.running import run_document, run_page
-from tensorplan.runtime.arrays import read_npz, write_npz
-from tensorplan.runtime.backends import Options, Tensors, written
+from tensorplan.runtime.arrays import write_npz
+from tensorplan.runtime.backends import Options, written
 from tensorplan.runtime.elements import output_names
 from tensorplan.runtime.runner import open_plan
 from tensorplan.runtime.trial import Trial, checked, feeds_for, timed
@@ -44,6 +51,11 @@ class Run(Result, Mapping[str, Any]):
         return len(self._trial.outputs)
 
     @property
+    def latency_ms(self) -> float:
+        """The median of the timed runs."""
+        return self._trial.total_ns / 1e6
+
+    @property
     def mismatches(self) -> list[str] | None:
         """How the outputs differ from the whole model's, or None if they were not checked."""
         check = self._trial.check
@@ -62,7 +74,7 @@ class Run(Result, Mapping[str, Any]):
 
 def run(
     source: "ModelSource | Partition",
-    inputs: Tensors | str | os.PathLike[str] | None = None,
+    inputs: GivenInputs = None,
     *,
     backend: str | None = None,
     provider: str | None = None,
@@ -81,14 +93,13 @@ def run(
     compares with the whole model: the one that it names, or for True the pieces joined again.
     A tf.data graph gives a list for each component, of all its elements or the first `take`.
     """
-    for name, count in (("repeat", repeat), ("threads", threads), ("take", take)):
-        if count is not None and count < 1:
-            raise UsageError(f"{name} must be 1 or more, not {count}")
-    given = read_npz(Path(inputs).expanduser()) if isinstance(inputs, str | os.PathLike) else inputs
+    given, repeat = arrays_of(inputs), whole_number("repeat", repeat)
+    threads = None if threads is None else whole_number("threads", threads)
+    take = None if take is None else whole_number("take", take)
     with ExitStack() as stack:
         origin, plan = _plan_of(source, stack)
         with blaming(inputs if given is not inputs else origin):
-            feeds = feeds_for(plan, given, Pins(shapes or {}, dims or {}, values or {}))
+            feeds = feeds_for(plan, given, pins_of(shapes, dims, values))
         if not plan.delegate and is_pipeline((model := plan.pieces[0].model).graph):
             with blaming(origin):
                 plan, backend = (
@@ -103,7 +114,7 @@ def run(
         outputs, piece_ns, total_ns = timed(runner, feeds, repeat)
         is_seeded = given is None and bool(feeds)
         trial = Trial(origin, runner.stages, outputs, is_seeded, repeat, piece_ns, total_ns)
-        if check is not False:
+        if check:
             trial = replace(
                 trial, check=checked(*_whole(source, plan, check), feeds, outputs, take)
             )

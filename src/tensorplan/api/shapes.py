@@ -1,22 +1,19 @@
 """`infer`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tensorplan import inference
+from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.types import TensorType, described
 from tensorplan.heap import building
-from tensorplan.inference import Inference, Pins
+from tensorplan.inference import Inference
 from tensorplan.inference.stored import annotated
 from tensorplan.ir import Model
 from tensorplan.report.notebook import as_html
 from tensorplan.report.shapes import shapes_document, shapes_text, tensors_of
 from tensorplan.report.terminal import table
-
-GivenShapes: TypeAlias = Mapping[str, Sequence[int | str | None]] | None
-GivenDims: TypeAlias = Mapping[str, int] | None
-GivenValues: TypeAlias = Mapping[str, object] | None
 
 
 class Shapes(Mapping[str, TensorType]):
@@ -63,6 +60,6 @@ def infer(
     `shapes` and `values` pin inputs by name, and `dims` gives sizes to symbols.
     """
     loaded = load(model)
-    pins = Pins(shapes or {}, dims or {}, values or {}, ignore_stored_shapes)
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     with building():
         return Shapes(inference.infer(loaded, pins.resolved(loaded.graph.inputs)))

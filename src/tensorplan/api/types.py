@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tensorplan.errors import UsageError, no_such
 from tensorplan.inference.pins import value_array
@@ -27,7 +28,12 @@ class TensorType:
     shape: tuple[Any, ...] | None
     value: tuple[Any, ...] | None  # in row-major order
 
-    def __init__(self, dtype: str | None, shape: Sequence[Any] | None, value: Any = None) -> None:
+    def __init__(
+        self, dtype: DTypeLike | None, shape: Sequence[Any] | None, value: Any = None
+    ) -> None:
+        if isinstance(shape, str) or not isinstance(shape, Iterable | None):
+            raise UsageError(f"a TensorType's shape must be like (1, 128), not {shape!r:.40}")
+        dtype = dtype if isinstance(dtype, str | None) else np.dtype(dtype).name
         elements = None if value is None else tuple(np.ravel(value).tolist())
         object.__setattr__(self, "dtype", dtype)
         object.__setattr__(self, "shape", None if shape is None else tuple(shape))

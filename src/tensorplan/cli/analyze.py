@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorplan
 from tensorplan.cli.budgets import add_budget_options, budget, enforce
-from tensorplan.cli.exports import export
+from tensorplan.cli.exports import export_csv, export_html
 from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
 from tensorplan.errors import UsageError
 
@@ -33,11 +33,10 @@ def run(arguments: Namespace) -> int:
     options, devices = pins(arguments) | budget(arguments), arguments.device or [None]
     is_sweep = any(len(choices) > 1 for choices in (devices, *options["dims"].values()))
     result = (_sweep if is_sweep or arguments.largest else _analyze)(arguments, devices, options)
-    if arguments.csv:  # Excel reads UTF-8 only after a byte-order mark
-        export(result.to_csv(), arguments.csv, arguments.model, "utf-8-sig")
-    breaches = result.over_budget
+    if arguments.csv:
+        export_csv(result.to_csv(), arguments.csv)
     print_result(result, arguments)
-    enforce(breaches)
+    enforce(result.over_budget)
     return 0
 
 
@@ -51,7 +50,7 @@ def _analyze(
             model, device=devices[0], measure=arguments.measure, **options
         )
         if arguments.html:
-            export(analysis.to_html(), arguments.html, arguments.model)
+            export_html(analysis.to_html(), arguments.html)
     return analysis
 
 

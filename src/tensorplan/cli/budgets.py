@@ -22,7 +22,7 @@ def add_budget_options(parser: ArgumentParser, summary: str) -> None:
 
 def budget(arguments: Namespace) -> dict[str, Any]:
     """The options as the API's keyword arguments."""
-    return {"max_latency_ms": arguments.max_latency_ms, "max_memory": arguments.max_memory}
+    return {"max_latency_ms": arguments.max_latency_ms, "max_memory_bytes": arguments.max_memory}
 
 
 def byte_size(text: str) -> float:

@@ -2,14 +2,21 @@
 
 from pathlib import Path
 
-from tensorplan.errors import UsageError, blaming
-from tensorplan.files import write_atomically
+from tensorplan.errors import blaming
+from tensorplan.files import check_replaceable, write_atomically
 
 
-def export(report: str, target: str, model: str, encoding: str = "utf-8") -> None:
+def export_html(page: str, target: str) -> None:
+    _export(page.encode(), target, ".html", ".htm")
+
+
+def export_csv(rows: str, target: str) -> None:
+    _export(rows.encode("utf-8-sig"), target, ".csv")  # Excel needs the byte-order mark
+
+
+def _export(report: bytes, target: str, *suffixes: str) -> None:
     path = Path(target).expanduser()
     with blaming(target):
-        if path.resolve() == Path(model).expanduser().resolve():
-            raise UsageError("this is the model; name another file for the report")
+        check_replaceable(path, *suffixes)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically({path: [report.encode(encoding)]})
+        write_atomically({path: [report]})

@@ -2,10 +2,11 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 import tensorplan
 from tensorplan.cli.options import add_input_options, load_model, pins, print_json, print_result
-from tensorplan.errors import UsageError, printable
+from tensorplan.errors import UsageError, blaming, printable
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -41,13 +42,18 @@ def run(arguments: Namespace) -> int:
         return _list_rules(arguments)
     if not (arguments.model and arguments.output):
         raise UsageError("name the model and where to write it: optimize MODEL -o OUT")
+    from tensorplan.formats import check_name
+
+    model = load_model(arguments)
+    with blaming(arguments.output):  # before the work, which may take minutes
+        check_name(model, Path(arguments.output))
     result = tensorplan.optimize(
-        load_model(arguments),
+        model,
         verify=not arguments.no_verify,
         inputs=arguments.inputs,
         only=arguments.only,
-        add=arguments.add or (),
-        skip=arguments.skip or (),
+        add=arguments.add,
+        skip=arguments.skip,
         opset=arguments.opset,
         freeze=arguments.freeze,
         device=arguments.device,

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
 import tensorplan
+from tensorplan.errors import UsageError
 
 _T = TypeVar("_T")
 _OPEN_DIMS = ("?", "-1", "None")
@@ -56,17 +57,28 @@ def load_model(arguments: Namespace) -> "tensorplan.Model":
 def pins(arguments: Namespace) -> dict[str, Any]:
     """The options as the API's keyword arguments."""
     return {
-        "shapes": dict(arguments.shape),
-        "dims": dict(arguments.dim),
-        "values": dict(arguments.value),
+        "shapes": by_name("--shape", arguments.shape),
+        "dims": by_name("--dim", arguments.dim),
+        "values": by_name("--value", arguments.value),
         "ignore_stored_shapes": arguments.ignore_stored_shapes,
     }
+
+
+def by_name(flag: str, pairs: list[tuple[str, _T]]) -> dict[str, _T]:
+    given: dict[str, _T] = {}
+    for name, item in pairs:
+        if given.setdefault(name, item) != item:
+            cure = f"; for a sweep, write analyze {flag} {name}=1,8" if flag == "--dim" else ""
+            raise UsageError(f"{flag} gives '{name}' twice{cure}")
+    return given
 
 
 def assignment(form: str, parse: Callable[[str], _T]) -> Callable[[str], tuple[str, _T]]:
     def parsed(text: str) -> tuple[str, _T]:
         # A name may hold anything, and only a quoted value may hold "=".
         parts = re.fullmatch(r'([^"]+)=(.*)', text, re.DOTALL)
+        if parts and re.search("=.*,", parts[1]):
+            raise ArgumentTypeError(f"repeat the flag for each name in {text!r:.80}")
         try:
             if parts:
                 return parts[1].strip(), parse(parts[2].strip())

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 import tensorplan
-from tensorplan.cli.exports import export
+from tensorplan.cli.exports import export_html
 from tensorplan.cli.options import (
     add_model_options,
     assignment,
@@ -60,6 +60,6 @@ def run(arguments: Namespace) -> int:
         if arguments.output:
             plan.save(arguments.output)
         if arguments.html:
-            export(plan.to_html(), arguments.html, arguments.model)
+            export_html(plan.to_html(), arguments.html)
     print_result(plan, arguments)
     return 0

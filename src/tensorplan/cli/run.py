@@ -1,10 +1,11 @@
 """Run a model, a plan or an input pipeline, and time it."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 import tensorplan
-from tensorplan.cli.options import add_input_options, load_model, print_result, working
-from tensorplan.errors import CheckError
+from tensorplan.cli.options import add_input_options, load_model, pins, print_result, working
+from tensorplan.errors import CheckError, UsageError
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,6 +25,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    files = [Path(f).expanduser().resolve() for f in (arguments.inputs, arguments.outputs) if f]
+    if len(set(files)) < len(files):
+        raise UsageError("--outputs would replace the inputs; choose another name")
+    given = pins(arguments)
     with working("running"):
         result = tensorplan.run(
             load_model(arguments) if arguments.signature else arguments.model,
@@ -34,9 +39,7 @@ def run(arguments: Namespace) -> int:
             repeat=arguments.repeat,
             take=arguments.take,
             check=arguments.against or arguments.check,
-            shapes=dict(arguments.shape),
-            dims=dict(arguments.dim),
-            values=dict(arguments.value),
+            **{key: given[key] for key in ("shapes", "dims", "values")},
         )
     if arguments.outputs:
         result.save(arguments.outputs)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from tensorplan.cost.device import is_number
 from tensorplan.cost.summary import Summary
 from tensorplan.errors import LimitError, ShapeError, UsageError, warn
 from tensorplan.limits import MAX_SEARCHED_SIZE
@@ -24,7 +25,7 @@ class Budget:
 
     def __post_init__(self) -> None:
         for limit in (self.latency_ms, self.memory_bytes):
-            if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+            if limit is not None and not (is_number(limit) and limit > 0):
                 raise UsageError(f"a budget must be a number above zero, not {limit!r}")
 
     def __bool__(self) -> bool:
@@ -43,7 +44,7 @@ class Budget:
         if self.latency_ms:
             if summary.totals.latency_ns is None:
                 raise _unchecked(summary)
-            yield Breach("latency", summary.totals.latency_ns, self.latency_ms * 1e6)
+            yield Breach("latency", summary.totals.latency_ns, float(self.latency_ms) * 1e6)
         if self.memory_bytes:
             if not isinstance(used := summary.memory_bytes, int):
                 raise _unchecked(summary)
@@ -56,7 +57,7 @@ def _unchecked(summary: Summary) -> UsageError:
         return UsageError(f"a budget needs numbers; add {flags}")
     return UsageError(
         f"the budget cannot be checked, as the cost of '{summary.first_blocked}' is unknown; "
-        "add --shape, or register the op's rules"
+        + ("register the op's rules" if summary.totals.without_cost_rule else "add --shape")
     )
 
 

@@ -9,12 +9,12 @@ from tempfile import TemporaryFile
 
 from platformdirs import user_config_path
 
-from tensorplan.cost.device import RATES, Device
+from tensorplan.cost.device import PEAK_DTYPES, RATES, Device
 from tensorplan.cost.host import host_cpu, processor_name
 from tensorplan.cost.latency.storage import TABLES, calibration_lines, read_calibration, table_lines
 from tensorplan.errors import UsageError, blaming, no_such, warn
 from tensorplan.files import write_atomically
-from tensorplan.ir import DType, Model
+from tensorplan.ir import Model
 from tensorplan.records import Record
 
 PROFILE_VERSION = 1
@@ -72,7 +72,7 @@ def read_profile(path: Path) -> Device:
         record.version(PROFILE_VERSION)
         record.allow(("version", *_LABELS, *RATES, "overlap", "matrix_gigaops", *TABLES))
         peaks = record.table("matrix_gigaops")
-        peaks.allow(dtype.value for dtype in DType if dtype.bits and not dtype.startswith("u"))
+        peaks.allow(PEAK_DTYPES)
         return Device(
             record.number("gigaops"),
             record.number("gb_per_s"),

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from math import ceil, inf
+from numbers import Real
 from typing import NamedTuple
 
 from tensorplan.cost.counting import Count
 from tensorplan.cost.latency.calibration import Calibration
-from tensorplan.errors import UsageError
+from tensorplan.errors import UsageError, no_such
+from tensorplan.ir import DType
 
 
 class Timing(NamedTuple):
@@ -40,12 +42,19 @@ class Device:
     def __post_init__(self) -> None:
         rates = {key: getattr(self, key) for key in RATES} | dict(self.matrix_gigaops)
         for key, rate in rates.items():
-            if not (isinstance(rate, int | float) and rate >= _SLOWEST):
+            if not (is_number(rate) and rate >= _SLOWEST):
                 raise UsageError(f"a device's '{key}' must be a number above zero, not {rate!r}")
+            if key not in (*RATES, *PEAK_DTYPES):
+                raise no_such("dtype of matrix_gigaops", key, PEAK_DTYPES)
 
 
 RATES = ("gigaops", "gb_per_s", "intermediate_read_gb_per_s", "intermediate_write_gb_per_s")
+PEAK_DTYPES = [dtype.value for dtype in DType if dtype.bits and not dtype.startswith("u")]
 _SLOWEST = 1e-12
+
+
+def is_number(given: object) -> bool:
+    return isinstance(given, Real) and not isinstance(given, bool)
 
 
 def matrix_peak(device: Device, dtype: str) -> float:

@@ -1,5 +1,5 @@
 """Model files: reading them, writing them, and binding their ops to families."""
 
-from tensorplan.formats.loading import dialect_named, load
+from tensorplan.formats.loading import check_name, dialect_named, load
 
-__all__ = ["dialect_named", "load"]
+__all__ = ["check_name", "dialect_named", "load"]

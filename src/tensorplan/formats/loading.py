@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from tensorplan.errors import ModelError, blaming, no_such
+from tensorplan.errors import ModelError, UsageError, blaming, no_such
 from tensorplan.files import map_file
 from tensorplan.formats.location import Location
 from tensorplan.formats.mistakes import refuse_known_mistakes
@@ -27,8 +27,19 @@ def load(address: str, signature: str | None = None) -> Model:
             location = Location(_saved_model_in(location.path))
         package = import_module(f"tensorplan.formats.{_package_for(location.path)}")
         model: Model = package.read(location, signature)
-    model.origin, model.path = address, location.path
+    model.origin, model.path, model.files = address, location.path, location.files
     return model
+
+
+def check_name(model: Model, path: Path) -> None:
+    """Refuses a name under which the model could not be read again."""
+    own = [suffix for suffix, package in _PACKAGES.items() if package == model.dialect.name]
+    may_be_folder = ".pb" in own
+    if path.suffix.lower() not in own and (path.suffix.lower() in _PACKAGES or not may_be_folder):
+        raise UsageError(
+            f"a model keeps its format, so end the name in {' or '.join(own)}"
+            + (", or name a folder" if may_be_folder else "")
+        )
 
 
 def dialect_named(name: str) -> Dialect:
@@ -43,6 +54,8 @@ def _saved_model_in(folder: Path) -> Path:
     for name in _SAVED_MODELS:
         if (folder / name).is_file():
             return folder / name
+    if (folder / "plan.json").is_file():
+        raise ModelError("this folder is a plan, which only `run` takes")
     inside = [path.parent for name in _SAVED_MODELS for path in sorted(folder.glob(f"*/{name}"))]
     inside += sorted(path for path in folder.iterdir() if path.suffix.lower() in _PACKAGES)
     hint = f"; did you mean '{inside[0].name}' inside it?" if inside else ""

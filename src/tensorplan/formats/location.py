@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from urllib.parse import unquote
 
 from tensorplan.errors import ModelError, TensorplanError, UsageError
+from tensorplan.files import ModelFiles
 
 _HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
 
@@ -34,6 +35,7 @@ class HubFile:
 class Location:
     path: Path
     hub: HubFile | None = None
+    files: ModelFiles = field(default_factory=ModelFiles)
 
     @classmethod
     def of(cls, address: str) -> Location:

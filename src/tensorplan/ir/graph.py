@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias
 
+from tensorplan.files import ModelFiles
 from tensorplan.ir.building import Builder
 from tensorplan.ir.data import Data
 from tensorplan.ir.dims import UNKNOWN
@@ -167,6 +168,7 @@ class Model:
     origin: str = "model"  # the path or address, as the user gave it
     source: object = None
     path: Path | None = None  # the local file that holds just this model, if one does
+    files: ModelFiles = field(default_factory=ModelFiles)
 
     def graphs(self) -> Iterable[Graph]:
         """The main graph, every subgraph, and every function, called or not."""

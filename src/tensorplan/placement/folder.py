@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
@@ -12,7 +11,12 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from tensorplan import formats
-from tensorplan.errors import TensorplanError, TensorplanWarning, UsageError, blaming
+from tensorplan.errors import (
+    TensorplanError,
+    UsageError,
+    blaming,
+    holding_warnings,
+)
 from tensorplan.ir import UNKNOWN, Dim, DType, Fact, Model, Value
 from tensorplan.ir.dims import parse
 from tensorplan.placement.extraction import piece_models
@@ -133,11 +137,10 @@ def _piece(record: Record, folder: Path, given: set[str]) -> StoredPiece:
         raise record.error("file", "inside the plan's folder")
     if not path.exists():
         raise record.misfit("file", f"names '{file}', which is not there")
-    try:  # the reader only warns of weights that are missing, or outside the model's folder
-        with warnings.catch_warnings(action="error", category=TensorplanWarning):
-            model = formats.load(str(path))
-    except TensorplanWarning as warning:
-        raise record.misfit("file", f"names '{file}', which is not whole: {warning}") from warning
+    with holding_warnings() as gaps:  # of weights that are missing, or outside the model's folder
+        model = formats.load(str(path))
+    if gaps:
+        raise record.misfit("file", f"names '{file}', which is not whole: {gaps[0]}")
     read = [value.name for value in model.graph.inputs if not value.data]
     made = [value.name for value in model.graph.outputs]
     if stray := set(record.items("inputs", str)).symmetric_difference(read):

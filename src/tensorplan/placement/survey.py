@@ -1,13 +1,12 @@
 """From a model and a delegate to a placement problem, with the reason for each refusal."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
-from tensorplan.errors import TensorplanWarning, UsageError
+from tensorplan.errors import UsageError, holding_warnings
 from tensorplan.inference import Inference, Pins, infer
 from tensorplan.ir import Array, Node
 from tensorplan.ir.dims import identifier
@@ -33,7 +32,7 @@ def as_loaded(timed: Inference, pins: Pins) -> Inference:
     facts = {value.name: timed.root.facts[value] for value in graph.inputs}
     shapes = {name: facts[name].static_shape for name in pins.values if facts[name].is_static}
     general = Pins({**pins.shapes, **shapes}, {}, {}, pins.ignore_stored_shapes, False)
-    with warnings.catch_warnings(action="ignore", category=TensorplanWarning):  # given once already
+    with holding_warnings():  # given once already
         return infer(timed.model, replace(general, dims=dims))
 
 

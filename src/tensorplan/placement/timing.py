@@ -7,8 +7,8 @@ from tensorplan.cost.costs import costs_of
 from tensorplan.cost.counting import Count, least_bytes
 from tensorplan.cost.device import Device, roofline
 from tensorplan.inference import Inference
-from tensorplan.ir import Dim, Fact, Node
-from tensorplan.ir.dims import substitute, symbols
+from tensorplan.ir import UNKNOWN, Dim, Fact, Node
+from tensorplan.ir.dims import substitute, symbol, symbols
 
 NOMINAL = "nominal"
 _STAND_IN_BATCH = 1
@@ -23,7 +23,9 @@ class Clock:
         self.stand_ins: dict[str, int] = {}  # those that some time rests on
         self.inaccurate: set[Node] = set()  # for want of a shape or a cost rule
         shapes = (inference.root.facts[value].shape for value in inference.model.graph.inputs)
-        self._batches = {str(shape[0]) for shape in shapes if shape and shape[1:]}
+        named = {name for name in inference.table.by_name if "batch" in name.lower()}
+        self._batches = named or {str(shape[0]) for shape in shapes if shape and shape[1:]}
+        self._inference = inference
         self._predicted: set[Device] = set()
         self.bytes_of = cache(self._bytes_of)
 
@@ -59,7 +61,10 @@ class Clock:
         return self._sized(least_bytes(fact))
 
     def _sized(self, dim: Dim) -> int:
-        for name in sorted(symbols(dim)):
+        for name in sorted(symbols(dim).difference(self.stand_ins)):
             self.stand_ins[name] = _STAND_IN_BATCH if name in self._batches else _STAND_IN_SIZE
+            for found in self._inference.symbols_in([symbol(name)]):
+                if found.at_most is not UNKNOWN:
+                    self.stand_ins[name] = min(self._sized(found.at_most), _STAND_IN_SIZE)
         size = substitute(dim, self.stand_ins)
         return max(size, 0) if isinstance(size, int) else 0

@@ -69,9 +69,10 @@ def measured_fields(costs: Costs, measured: Measurement | None) -> Json | None:
 
 def measured_caption(costs: Costs, measured: Measurement) -> str:
     caption = f"({' to '.join(map(text.duration, measured.range_ns))}) here, in {measured.runtime}"
-    if (error := _error(costs.totals.latency_ns, measured.ns)) is None:
+    if (error := _error(costs.totals.latency_ns, measured.ns)) is None or not measured.is_of_device:
         return caption
-    return f"{caption}; the {'prediction' if costs.prediction else 'roofline'} is {error:+.0%}"
+    estimate = "prediction" if costs.prediction else "roofline"
+    return f"{caption}; the {estimate} is {abs(error):.0%} {'longer' if error > 0 else 'shorter'}"
 
 
 def measured_section(costs: Costs, measured: Measurement) -> list[RenderableType]:
@@ -90,5 +91,9 @@ def measured_advice(costs: Costs, measured: Measurement) -> Iterator[Text]:
         yield line(f"This machine is noisy: the runs varied by {runtime.noise:.0%}.", "yellow")
     if not measured.by_op:
         yield line(f"Only the total was measured: {runtime.name} gives no time by op.", "dim")
-    if not costs.prediction and runtime.name != "tensorflow":
+    if not measured.is_of_device:
+        yield line(
+            f"This machine was measured, and the estimates are for {costs.device.name}.", "yellow"
+        )
+    elif not costs.prediction and runtime.name != "tensorflow":
         yield line(f"For a prediction, run: tensorplan calibrate --backend {runtime.name}", "dim")

@@ -11,6 +11,7 @@ from tensorplan.ir import Model
 from tensorplan.ops.sources import Constant
 from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, milliseconds
+from tensorplan.report.summary import device_fields
 from tensorplan.report.terminal import facts, left_out, line, page, table
 from tensorplan.rewrite import Rule, Step
 from tensorplan.runtime.comparing import Difference
@@ -52,7 +53,7 @@ def optimization_document(outcome: Outcome) -> Json:
     return document(
         model=outcome.before.model.origin,
         output=outcome.path,
-        device=outcome.after.costs.device.name,
+        device=device_fields(outcome.after.costs.device),
         before=_side_fields(outcome.before),
         after=_side_fields(outcome.after),
         rules=dict(Counter(step.rule for step in outcome.steps)),
@@ -62,7 +63,7 @@ def optimization_document(outcome: Outcome) -> Json:
             "reason": None if worst else _excuse(reference),
             "backend": reference and reference.backend,
             "shapes": [_shapes(sample) for sample in reference.samples] if reference else [],
-            "error": worst and worst.error,
+            "largest_error": worst and worst.error,
             "tolerance": worst and worst.tolerance,
             "random_outputs": list(reference.random_outputs) if reference else [],
         },
@@ -128,7 +129,7 @@ def _headlines(outcome: Outcome) -> Iterator[tuple[str, str]]:
 def _totals(before: Side, after: Side) -> Iterator[list[str]]:
     time = f"Time on {after.costs.device.name}"
     rows: list[tuple[str, Callable[[Side], Any], Callable[[Any], str]]] = [
-        ("Nodes", lambda side: side.ops.total(), "{:,}".format),
+        ("Nodes, less constants", lambda side: side.ops.total(), "{:,}".format),
         ("MACs", lambda side: side.costs.totals.macs, text.count),
         ("Ops", lambda side: side.costs.totals.ops, text.count),
         ("Traffic", lambda side: side.costs.totals.bytes, text.size),

@@ -11,8 +11,9 @@ from tensorplan.ir import Node, Value
 from tensorplan.placement.extraction import declared_type
 from tensorplan.placement.folder import PLAN_VERSION, piece_files
 from tensorplan.placement.plan import Plan, Rewrite
-from tensorplan.placement.timing import Clock
+from tensorplan.placement.timing import NOMINAL, Clock
 from tensorplan.report.documents import Json, document, milliseconds, tensor
+from tensorplan.report.summary import device_fields
 
 
 def plan_document(plan: Plan) -> Json:
@@ -95,8 +96,12 @@ def plan_document(plan: Plan) -> Json:
 
 
 def _side(clock: Clock, device: Device | None) -> Json:
-    name = device.name if device else f"{clock.speedup:g} times the host's speed"
-    return {"name": name, "basis": clock.basis(device), "source": device.source if device else ""}
+    if device is None:
+        name = f"{clock.speedup:g} times the host's speed"
+        return {"name": name, "method": "assumed", "source": ""}
+    return device_fields(device) | (
+        {"method": "roofline"} if clock.basis(device) == NOMINAL else {}
+    )
 
 
 def _input(plan: Plan, value: Value) -> Json:

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from tensorplan.cost.budget import Budget
 from tensorplan.cost.costs import Sum
+from tensorplan.cost.device import Device
 from tensorplan.cost.summary import Summary
 from tensorplan.ir import UNKNOWN
 from tensorplan.report import text
@@ -20,9 +21,8 @@ _LEAST_SHARE_SHOWN = 0.01
 def summary_fields(summary: Summary) -> Json:
     device, totals = summary.device, summary.totals
     low, high = summary.range_ns or (None, None)
-    method = "calibrated" if device.calibration else "roofline"
     return {
-        "device": {"name": device.name, "method": method, "source": device.source},
+        "device": device_fields(device),
         "totals": sum_fields(totals)
         | {
             "latency_low_ms": milliseconds(low),
@@ -31,6 +31,7 @@ def summary_fields(summary: Summary) -> Json:
             "parameter_bytes": summary.parameters.bytes,
             "peak_activation_bytes": amount(summary.peak_activation_bytes),
             "memory_bytes": amount(summary.memory_bytes),
+            "inaccurate": summary.first_blocked is not None,
         },
         "coverage": {
             "nodes": totals.nodes,
@@ -41,6 +42,11 @@ def summary_fields(summary: Summary) -> Json:
             "uncalibrated_kernels": list(summary.uncalibrated_ns),
         },
     }
+
+
+def device_fields(device: Device) -> Json:
+    method = "calibrated" if device.calibration else "roofline"
+    return {"name": device.name, "method": method, "source": device.source}
 
 
 def sum_fields(summed: Sum) -> Json:

@@ -35,7 +35,9 @@ class Rule:
 
     def starts_from(self, node: Node) -> bool:
         return any(
-            node.op == root if isinstance(root, str) else isinstance(node.spec, root)
+            node.op.lower() == root.lower()
+            if isinstance(root, str)
+            else isinstance(node.spec, root)
             for root in self.roots
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 
 from tensorplan.errors import UsageError, blaming
-from tensorplan.files import write_atomically
+from tensorplan.files import check_replaceable, write_atomically
 from tensorplan.ir import NOTHING_KNOWN, Array, DType, Value
 from tensorplan.runtime.backends import Tensors
 
@@ -40,8 +40,7 @@ def write_npz(tensors: Tensors, path: Path) -> None:
     """Under any names, which numpy.savez cannot do. Item 0 of a sequence is NAME/0."""
     contents = io.BytesIO()
     with blaming(path):
-        if path.is_file() and path.stat().st_size and path.suffix.lower() != ".npz":
-            raise UsageError("this file exists and is no .npz; name another for the outputs")
+        check_replaceable(path, ".npz")
         with ZipFile(contents, "w") as archive:
             for name, array in _flattened(tensors):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

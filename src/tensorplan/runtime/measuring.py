@@ -7,6 +7,7 @@ from statistics import median, quantiles
 from typing import NamedTuple
 
 from tensorplan.cost.device import Device
+from tensorplan.cost.host import host_cpu, processor_name
 from tensorplan.cost.latency.calibration import Runtime
 from tensorplan.inference import Pins
 from tensorplan.ir import Model
@@ -30,6 +31,7 @@ class Measurement(NamedTuple):
     ns: float  # the median
     range_ns: tuple[float, float]  # of nine runs in ten
     by_op: dict[str, Spent]  # empty where the runtime has no profiler
+    is_of_device: bool  # whether the device that was asked for is known to be this machine
 
 
 def measure(model: Model, pins: Pins, device: Device) -> Measurement:
@@ -46,7 +48,8 @@ def measure(model: Model, pins: Pins, device: Device) -> Measurement:
             traced = traced_kernels(path, feeds, options, min(len(times), _MOST_TRACED_RUNS))
     low, *_, high = quantiles(times, n=20, method="inclusive")
     runtime, total = Runtime(backend, threads=threads, noise=spread(times)), median(times)
-    return Measurement(runtime, len(times), total, (low, high), _by_op(traced, total))
+    is_here = calibrated.hardware == processor_name() if calibrated else device == host_cpu()
+    return Measurement(runtime, len(times), total, (low, high), _by_op(traced, total), is_here)
 
 
 def _by_op(traced: Sequence[Traced], total_ns: float) -> dict[str, Spent]:

@@ -7,9 +7,10 @@ from statistics import median
 from time import perf_counter_ns
 from typing import Any
 
-from tensorplan.errors import UsageError, no_such
+from tensorplan.errors import UsageError, blaming, no_such
 from tensorplan.inference import Pins
-from tensorplan.inference.pins import unaliased
+from tensorplan.inference.pins import input_facts, unaliased
+from tensorplan.inference.symbols import Symbols
 from tensorplan.ir import Graph, Model
 from tensorplan.placement.folder import StoredPlan
 from tensorplan.runtime.arrays import fitted
@@ -50,6 +51,7 @@ def feeds_for(plan: StoredPlan, given: Tensors | None, pins: Pins) -> dict[str, 
         if name not in names:
             raise no_such("input", name, names)
     feeds = fitted(plan.inputs, given or {})
+    _check_sizes(plan, feeds, pins)
     values = {**plan.values, **pins.values}
     drawn = []
     for value in plan.inputs:
@@ -66,6 +68,20 @@ def feeds_for(plan: StoredPlan, given: Tensors | None, pins: Pins) -> dict[str, 
     values = {name: value for name, value in values.items() if name in wanted}
     inputs = Model(Graph("", drawn), plan.pieces[0].model.dialect)
     return feeds | seeded_feeds(inputs, replace(pins, shapes=shapes, values=values))
+
+
+def _check_sizes(plan: StoredPlan, feeds: Tensors, pins: Pins) -> None:
+    """A plan may have a size written in where its model had a dim, so it takes any name."""
+    table = Symbols(pins.dim_values())
+    facts = input_facts(Graph("", plan.inputs), replace(pins, values={}), table)
+    for name in () if plan.delegate else pins.dim_values():
+        if name not in table.by_name:
+            raise no_such("dim of an input", name, table.by_name)
+    for value, fact in zip(plan.inputs, facts, strict=True):
+        is_pinned = value.name in pins.shapes or (pins.dims and not value.is_resizable)
+        shape = getattr(feeds.get(value.name), "shape", None)
+        if is_pinned and not value.data and fact.contradicts(fact.like(shape)):
+            raise UsageError(f"input '{value.name}' is pinned to {fact}, not {fact.like(shape)}")
 
 
 def timed(runner: Runner, feeds: Tensors, runs: int) -> tuple[Tensors, list[float], float]:
@@ -89,7 +105,10 @@ def checked(
 ) -> Check:
     """Compares with the whole model on the CPU, in its format's own runtime."""
     own = {value.name: feeds[value.name] for value in whole.graph.inputs if value.name in feeds}
-    with opened(whole, options=Options(take=take)) as session:
+    with (
+        blaming(f"checking against {reference}"),
+        opened(whole, None, Options(take=take)) as session,
+    ):
         expected = session(own)
     least = least_tolerance(whole)
     check = Check(reference, differences(expected, outputs, least))

@@ -116,6 +116,11 @@ def _is_faint(outputs: Tensors) -> bool:
     return any(x.size and not _FAINT < np.abs(x).max() < np.inf for x in floats)
 
 
+def _has_numbers(output: object) -> bool:
+    is_float = isinstance(output, np.ndarray) and output.dtype.kind == "f" and output.size
+    return not is_float or bool(np.isfinite(np.asarray(output)).any())
+
+
 def _may_have(model: Model, effect: Effect) -> bool:
     return any(effect in node.spec.effects for graph in model.graph.walk() for node in graph.nodes)
 
@@ -130,6 +135,8 @@ def _reference(model: Model, session: Session, runs: Sequence[_Run]) -> Referenc
         for feeds, outputs in runs
         if (expected := {name: output for name, output in outputs.items() if name not in random})
     ]
+    if samples and not any(_has_numbers(x) for _, outputs in samples for x in outputs.values()):
+        return Reference(own_backend(model), excuse="its outputs are all NaN or infinite")
     if samples:
         return Reference(own_backend(model), samples, random_outputs=random)
     excuse = "its outputs are random" if random else "it names no output"
@@ -180,5 +187,6 @@ def verified(
         step = result.steps[first - 1]
         blame = f"The first rewrite that breaks it is {step}; --skip {step.rule} leaves it out."
     else:
-        blame = "It differs before any rule has run, so the pins or the opset are the cause."
-    raise CheckError(f"the optimized model is not the same, so it was not kept: {found}\n{blame}")
+        blame = "That is so before any rule has run, so the pins or the opset are the cause."
+    fault = "does not run here" if isinstance(found, RunError) else "is not the same"
+    raise CheckError(f"the optimized model {fault}, so it was not kept: {found}\n{blame}")

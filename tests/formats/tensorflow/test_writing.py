@@ -86,7 +86,7 @@ def test_a_signature_keeps_the_nodes_that_another_one_rewrites(tmp_path):
     [
         (samples.classifier, "model.pb", "--freeze"),
         (samples.vocabulary, "model.pbtxt", "Name a folder"),
-        (samples.frozen, "model.onnx", "as .pb, as .pbtxt, or as a folder"),
+        (samples.frozen, "model.onnx", "in .pb or .pbtxt, or name a folder"),
     ],
 )
 def test_a_form_that_would_lose_something_is_refused(sample, name, cause, built, tmp_path, cli):

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, parser
 
 from tensorplan.errors import LimitError, ModelError, UsageError
-from tensorplan.files import map_file, read_text
+from tensorplan.files import read_text
 from tensorplan.formats.location import Location
 from tensorplan.formats.onnx.layout import LAYOUT
 from tensorplan.formats.onnx.reader import ModelReader
@@ -26,7 +26,7 @@ def read(location: Location, signature: str | None = None) -> Model:
     if location.path.suffix.lower() == ".onnxtxt":
         proto = _parse_text(read_text(location.path))
     else:
-        proto = _parse_binary(spans.cut(map_file(location.path)))
+        proto = _parse_binary(spans.cut(location.files.map(location.path)))
     return ModelReader(proto, Tensors(location, spans)).model()
 
 

@@ -9,7 +9,6 @@ from google.protobuf.message import DecodeError
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from tensorplan.errors import ModelError, TensorplanError, warn
-from tensorplan.files import map_file
 from tensorplan.formats.location import Location
 from tensorplan.formats.onnx.layout import RAW_DATA
 from tensorplan.formats.onnx.types import dtype_of, text
@@ -69,6 +68,8 @@ class WeightsFile:
         self.name, self._location = name, location
         self.path: Path | None = location.beside(name) if location else None
         self.needed_bytes = 0
+        if location and self.path:
+            location.files.check_same(self.path)
 
     @property
     def problem(self) -> str | None:
@@ -97,9 +98,11 @@ class WeightsFile:
                 self.path = self._location.fetch(self.name)
             except TensorplanError as error:
                 raise MissingDataError(str(error)) from error
-        if self.problem or self.path is None:
-            raise MissingDataError(f"the weights file '{self.name}' {self.problem}")
-        return map_file(self.path)
+        if self._location and self.path:
+            self._location.files.check_same(self.path)
+            if not self.problem:
+                return self._location.files.map(self.path)
+        raise MissingDataError(f"the weights file '{self.name}' {self.problem}")
 
 
 class ExternalData(ProtoData):

@@ -38,7 +38,7 @@ def upgraded(model: Model, current: int, version: int) -> Model:
     originals = {value.name: value.data for value in model.graph.initializers}
     for value in result.graph.initializers:  # so that external weights stay external
         value.data = originals.get(value.name, value.data)
-    return replace(result, origin=model.origin)
+    return replace(result, origin=model.origin, files=model.files)
 
 
 def _restore(proto: ModelProto, source: ModelProto, version: int) -> None:

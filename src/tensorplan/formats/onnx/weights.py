@@ -5,6 +5,7 @@ from pathlib import Path
 
 from onnx import TensorProto, numpy_helper
 
+from tensorplan.errors import warn
 from tensorplan.files import Chunk
 from tensorplan.formats.onnx.layout import LAYOUT, RAW_DATA
 from tensorplan.formats.onnx.tensors import ExternalData, MappedData, ProtoData
@@ -50,8 +51,9 @@ class Weights:
     def _put_outside(self, data: Data, proto: TensorProto, location: str) -> None:
         try:
             contents = _raw(data)
-        except MissingDataError:
-            return  # it keeps naming the file that it came from
+        except MissingDataError as error:
+            warn(f"{error}, so the model is written without those weights. It still names the file")
+            return
         if data.storage not in self._offsets:
             padding = -self._size % (_PAGE if len(contents) >= _MAPPABLE_BYTES else _ALIGNMENT)
             self._offsets[data.storage] = self._size + padding

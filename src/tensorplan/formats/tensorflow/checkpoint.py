@@ -10,7 +10,6 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tensorplan.errors import ModelError, TensorplanError
-from tensorplan.files import map_file
 from tensorplan.formats.location import Location
 from tensorplan.formats.tensorflow.protos import BundleEntry, BundleHeader, Proto
 from tensorplan.formats.wire import varint
@@ -65,7 +64,7 @@ class Checkpoint:
                 raise MissingDataError(f"'{name}' is missing")
             if not self._location.contains(path):
                 raise MissingDataError(f"'{name}' is a link to a file outside the model's folder")
-            self._files[name] = map_file(path)
+            self._files[name] = self._location.files.map(path)
         return self._files[name]
 
 

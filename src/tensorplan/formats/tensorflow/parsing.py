@@ -6,7 +6,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from tensorplan.errors import LimitError, ModelError, UsageError, no_such, warn
-from tensorplan.files import map_file, read_text
+from tensorplan.files import read_text
 from tensorplan.formats.location import Location
 from tensorplan.formats.skeleton import Spans
 from tensorplan.formats.tensorflow.interface import signature_graph, whole_graph
@@ -30,7 +30,7 @@ _HEAD_BYTES = 256
 
 
 def read(location: Location, signature: str | None = None) -> Model:
-    path, contents = location.path, map_file(location.path)
+    path, contents = location.path, location.files.map(location.path)
     head = bytes(contents[:_HEAD_BYTES])
     is_saved = path.stem == "saved_model" and head[:1] != b"\n" and not _TEXT.match(head)
     is_saved |= bool(_SAVED_MODEL.match(head))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from tensorplan.errors import LimitError, UsageError
-from tensorplan.files import Chunk, map_file, write_atomically
+from tensorplan.errors import LimitError
+from tensorplan.files import Chunk, write_atomically
 from tensorplan.formats.skeleton import Spans
 from tensorplan.formats.tensorflow.main_graph import MainGraph
 from tensorplan.formats.tensorflow.protos import (
@@ -26,8 +26,6 @@ _COMPANIONS = ("variables/*", "assets*/**/*", "debug/*", "keras_metadata.pb", "t
 def write(model: Model, path: Path) -> None:
     source, suffix = model.source, path.suffix.lower()
     assert isinstance(source, Source)
-    if suffix in (".onnx", ".onnxtxt", ".tflite"):
-        raise UsageError("a TensorFlow model is written as .pb, as .pbtxt, or as a folder")
     if suffix not in (".pb", ".pbtxt"):
         _write_saved_model(model, source, path / _FILE)
     elif path.stem == "saved_model" and source.saved:
@@ -53,7 +51,7 @@ def _write_saved_model(model: Model, source: Source, path: Path) -> None:
     files = {path: _serialized(proto, source.spans.within(SAVED_MODEL_LAYOUT), path)}
     for name, original in companions.items():
         if (target := path.parent / name).resolve() != original.resolve():
-            files[target] = [map_file(original)]
+            files[target] = [model.files.map(original)]
     _write_folder(files)
     if _FINGERPRINT not in companions:
         path.with_name(_FINGERPRINT).unlink(missing_ok=True)

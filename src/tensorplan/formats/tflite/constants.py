@@ -6,7 +6,6 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tensorplan.errors import ModelError
-from tensorplan.files import map_file
 from tensorplan.formats.tflite.container import Entry, at, span
 from tensorplan.formats.tflite.schema import Record, listed, tables, text
 from tensorplan.ir import Array, Data, DType, MissingDataError
@@ -66,7 +65,7 @@ class ExternalData(StoredData):
         path = location.fetch(name)
         if not (path.is_file() and location.contains(path)):
             raise MissingDataError(f"the weights' file '{name}' is not beside the model")
-        return span(map_file(path), buffer.offset, buffer.length)
+        return span(location.files.map(path), buffer.offset, buffer.length)
 
     @property
     def storage(self) -> Hashable:

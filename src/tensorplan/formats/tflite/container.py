@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tensorplan.errors import ModelError
-from tensorplan.files import map_file
 from tensorplan.formats.location import Location
 from tensorplan.formats.tflite.schema import IDENTIFIER, VERSION, Record, listed, tables, text
 from tensorplan.ir import Array
@@ -42,7 +41,7 @@ class Container:
 
     @classmethod
     def open(cls, location: Location) -> "Container":
-        contents = map_file(location.path)
+        contents = location.files.map(location.path)
         if contents[4:8] != IDENTIFIER:
             raise ModelError("this is no TFLite model: bytes 4 to 7 are not 'TFL3'")
         try:

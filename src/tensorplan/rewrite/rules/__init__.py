@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tensorplan.errors import no_such
+from tensorplan.errors import UsageError, no_such
 from tensorplan.rewrite.rule import Rule
 from tensorplan.rewrite.rules import (
     activations,
@@ -69,6 +69,8 @@ def select(
     known = {rule.name: rule for rule in (*own, *RULES)}
 
     def named(rule: str | Rule) -> Rule:
+        if not isinstance(rule, str | Rule):
+            raise UsageError(f"{rule!r:.60} is no rule; decorate it with @tensorplan.rule(OP)")
         if isinstance(rule, str) and rule not in known:
             raise no_such("rule", rule, known)
         return known[rule] if isinstance(rule, str) else rule

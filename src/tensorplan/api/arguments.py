@@ -1,0 +1,68 @@
+"""Arguments as callers write them: one item for a list, NumPy's numbers, arrays or their file."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from tensorplan.errors import TensorplanError, UsageError
+from tensorplan.inference import Pins
+
+_T = TypeVar("_T")
+GivenShapes: TypeAlias = Mapping[str, Sequence[int | str | None]] | None
+GivenDims: TypeAlias = Mapping[str, int] | None
+GivenValues: TypeAlias = Mapping[str, object] | None
+GivenInputs: TypeAlias = Mapping[str, Any] | str | PathLike[str] | None
+
+
+def several(given: object) -> list[Any]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [given]
+
+
+def by_name(name: str, given: Mapping[str, _T] | None) -> Mapping[str, _T]:
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"{name} must be a dict by name, not {given!r:.40}")
+    return given or {}
+
+
+def pins_of(
+    shapes: GivenShapes, dims: GivenDims, values: GivenValues, ignore_stored_shapes: bool = False
+) -> Pins:
+    for name, shape in by_name("shapes", shapes).items():
+        if isinstance(shape, str) or not isinstance(shape, Sized):
+            raise UsageError(f"the shape of '{name}' must be like (1, 128), not {shape!r:.40}")
+    return Pins(
+        shapes or {}, by_name("dims", dims), by_name("values", values), ignore_stored_shapes
+    )
+
+
+def whole_number(name: str, given: object, least: int = 1) -> int:
+    if not isinstance(given, Integral) or isinstance(given, bool) or int(given) < least:
+        raise UsageError(f"{name} must be a whole number, {least} or more, not {given!r:.40}")
+    return int(given)
+
+
+def arrays_of(inputs: GivenInputs) -> Mapping[str, Any] | None:
+    if isinstance(inputs, str | PathLike):
+        from tensorplan.runtime.arrays import read_npz
+
+        return read_npz(Path(inputs).expanduser())
+    if not isinstance(inputs, Mapping | None):
+        raise UsageError("inputs are a dict of arrays by name, or the path of an .npz file")
+    return inputs
+
+
+@contextmanager
+def users_code(subject: str, *passing: type[Exception]) -> Iterator[None]:
+    """So that a mistake in a function that the user gave is not blamed on the model."""
+    try:
+        yield
+    except passing:
+        raise
+    except Exception as error:
+        cause = error if isinstance(error, TensorplanError) else repr(error)
+        raise UsageError(f"{subject} failed: {cause}") from error
