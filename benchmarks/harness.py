@@ -39,7 +39,8 @@ def side_by_side(*commands, runs=3) -> list[Usage]:
 
 
 def python(code: str, *arguments) -> tuple:
-    return sys.executable, "-c", code, *arguments
+    """A peer's process. Some import PyTorch wherever it is installed, which is not their work."""
+    return sys.executable, "-c", f"import sys; sys.modules['torch'] = None\n{code}", *arguments
 
 
 def big_graph(nodes: int) -> Path:

@@ -9,10 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import corpus
-from benchmarks.harness import TENSORPLAN, big_graph, print_table, side_by_side
+from benchmarks.harness import TENSORPLAN, big_graph, print_table, python, side_by_side
 from benchmarks.timing import seconds_a_call
 
-CHECKER = sys.executable, "-m", "onnxruntime.tools.check_onnx_model_mobile_usability"
+CHECKER = """import runpy
+runpy.run_module("onnxruntime.tools.check_onnx_model_mobile_usability", run_name="__main__")"""
 # OpenVINO takes all of these models, so an op is pinned to the host to make a cut.
 ON_HOST = {"ocr-det": "ConvTranspose", "ocr-cls": "Softmax", "resnet50": "Gemm", "minilm": "Erf"}
 PIECES = 200
@@ -23,7 +24,7 @@ def tools(folder: Path) -> None:
     for nodes, runs in ((10_000, 3), (100_000, 1)):
         path = big_graph(nodes)
         command = *TENSORPLAN, "partition", path, "--delegate", "coreml", "--dim", "batch=1"
-        ours, peer = side_by_side((*command, "--dim", "seq=128"), (*CHECKER, path), runs=runs)
+        ours, peer = side_by_side((*command, "--dim", "seq=128"), python(CHECKER, path), runs=runs)
         seconds = ours.cpu_s, peer.cpu_s, ours.cpu_s / peer.cpu_s
         rows.append([f"{nodes:,}", *(f"{x:.2f}" for x in seconds)])
     print_table(["Nodes", "CPU s", "Checker's", "Ratio"], rows)
