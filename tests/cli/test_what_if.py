@@ -105,6 +105,13 @@ def test_diff_shows_what_changed(cli, saved, path):
     assert result.status == 1
 
 
+def test_diff_does_not_show_a_small_change_as_zero(cli, saved):
+    a, b = (saved(DENSE.format(width=width), f"{width}.onnx") for width in (10_000, 10_001))
+    out = cli("diff", a, b, "--dim", "batch=1").out
+    assert "<0.1%" in out
+    assert "0.0%" not in out
+
+
 def test_diff_takes_a_dim_that_only_one_model_has(cli, saved, path):
     other = saved(DENSE.format(width=4).replace("batch", "n"), "other.onnx")
     flags = "--dim", "batch=2", "--dim", "n=2", "--json"

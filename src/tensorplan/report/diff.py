@@ -99,7 +99,10 @@ def _total_rows(a: Summary, b: Summary) -> Iterator[list[str]]:
 def _change(old: Dim, new: Dim) -> str:
     if old == new and old is not UNKNOWN:
         return "same"
-    return f"{new / old - 1:+.1%}" if isinstance(old, int) and isinstance(new, int) and old else ""
+    if not (isinstance(old, int) and isinstance(new, int) and old):
+        return ""
+    change = new / old - 1
+    return f"{change:+.1%}" if abs(change) >= 0.001 else "<0.1%"
 
 
 def _time_added(old: Sum, new: Sum) -> float | None:
