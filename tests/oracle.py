@@ -25,6 +25,7 @@ def session(source):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.disable_prepacking", "1")
+    options.enable_mem_reuse = False
     options.log_severity_level = 4
     is_proto = isinstance(source, onnx.ModelProto)
     return onnxruntime.InferenceSession(source.SerializeToString() if is_proto else source, options)

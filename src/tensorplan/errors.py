@@ -8,6 +8,10 @@ from difflib import get_close_matches
 
 _MAX_CHOICES_SHOWN = 30
 _held_warnings: ContextVar[list[str] | None] = ContextVar("held_warnings", default=None)
+speaks_flags: ContextVar[bool] = ContextVar("speaks_flags", default=False)
+"""Whether messages are for someone at the command line, or for a Python program."""
+
+_FLAGS = {"dims": "dim", "shapes": "shape", "values": "value", "max_memory_bytes": "max-memory"}
 
 
 class TensorplanError(Exception):
@@ -22,6 +26,10 @@ class ModelError(TensorplanError):
 
 class ShapeError(ModelError):
     """A node cannot run on the inputs that reach it."""
+
+
+class ContradictionError(ShapeError):
+    """A ShapeError that no runtime is lenient about, such as a reshape that loses elements."""
 
 
 class LimitError(TensorplanError):
@@ -81,6 +89,17 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
         raise TensorplanError(
             f"{purpose} needs {error.name}; run: pip install 'tensorplan[{extra}]'"
         ) from error
+
+
+def option(keyword: str, value: object = None, /, **by_name: object) -> str:
+    """An option as the reader would type it: a flag of a command, or an argument in Python."""
+    if speaks_flags.get():
+        flag = f"--{_FLAGS.get(keyword, keyword.replace('_', '-'))}"
+        given = [f"{flag} {name}={item}" for name, item in by_name.items()]
+        return " ".join(given) or (flag if value in (None, True) else f"{flag} {value}")
+    if by_name:
+        return f"{keyword}={{{', '.join(f'{name!r}: {item}' for name, item in by_name.items())}}}"
+    return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
 
 
 def no_such(kind: str, name: str, choices: Iterable[str]) -> UsageError:

@@ -5,8 +5,8 @@ import secrets
 import shutil
 import signal
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from os import fsync
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -81,27 +81,53 @@ def read_text(path: Path) -> str:
         raise TensorplanError("this is not UTF-8 text; save it as UTF-8") from error
 
 
-def write_atomically(contents: Mapping[Path, Iterable[Chunk]]) -> None:
-    """Writes each file beside its target, and renames them once all are on disk.
+def write_atomically(contents: Mapping[Path, Iterable[Chunk] | None]) -> None:
+    """Writes each file beside its target, and renames them once all are on disk. None deletes one.
 
-    A full disk or an interrupt leaves the old files whole, and a target that is still mapped
+    The last file is the one that names the others, such as a model's graph. A full disk or an
+    interrupt leaves the old files whole. Where others are replaced too, the old last file steps
+    aside first, so that not even a kill leaves it beside new ones. A target that is still mapped
     keeps its old pages, where writing in place would end in SIGBUS.
     """
-    drafts = {path: path.with_name(f".{secrets.token_hex(8)}.tmp") for path in contents}
+    token = secrets.token_hex(8)
+    written = {path: chunks for path, chunks in contents.items() if chunks is not None}
+    drafts = {path: path.with_name(f".{token}-{at}.tmp") for at, path in enumerate(written)}
     try:
-        for path, chunks in contents.items():
+        for path, chunks in written.items():
             with drafts[path].open("xb") as file:
                 file.writelines(chunks)
                 file.flush()
                 fsync(file.fileno())
             if path.is_file():
                 shutil.copymode(path, drafts[path])
+        *others, last = contents
+        old = [path for path in others if path.is_file()]
+        old = [last, *old] if old and last.is_file() else old
+        aside = {path: path.with_name(f".{path.name}.{token}.old") for path in old}
         with _uninterrupted():
-            for path, draft in drafts.items():
-                draft.replace(path)
+            _rename_all([*aside.items(), *((draft, path) for path, draft in drafts.items())])
+            for path in aside.values():
+                path.unlink()
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+def _rename_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """If one fails, those before it are undone."""
+    with ExitStack() as undo:
+        for source, target in moves:
+            source.replace(target)
+            undo.callback(target.replace, source)
+        undo.pop_all()
+
+
+def holds(path: Path, chunks: Sequence[Chunk]) -> bool:
+    """Whether a file consists of just these bytes."""
+    if not path.is_file() or path.stat().st_size != sum(map(len, chunks)):
+        return False
+    with path.open("rb") as file:
+        return all(file.read(len(chunk)) == bytes(chunk) for chunk in chunks)
 
 
 @contextmanager

@@ -43,7 +43,8 @@ def test_a_model_outlives_our_own_saves_over_its_file(tmp_path):
 def test_old_offsets_are_not_read_from_a_new_weights_file(tmp_path):
     path = write(tmp_path / "m.onnx", 1, save_as_external_data=True, location="m.onnx.data")
     old = tensorplan.load(path)
-    tensorplan.optimize(path).save(path)
+    (tmp_path / "m.onnx.data").unlink()
+    write(path, 2, save_as_external_data=True, location="m.onnx.data")
     with pytest.raises(TensorplanError, match=r"'m\.onnx\.data' has changed"):
         tensorplan.run(old, X)
 

@@ -121,8 +121,9 @@ def timings():
         str,
         lambda text: "\ufeff" + text.upper().replace("\n", "\r\n") + "\r\n",
         lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: f"sep=,\nTimings of March\n{text}Total,,,,,12.5\n",
     ],
-    ids=["clean", "from Excel", "with decimal commas"],
+    ids=["clean", "from Excel", "with decimal commas", "with a title and a total"],
 )
 def test_a_gpu_is_fitted_to_a_table(as_saved, cli, tmp_path):
     (table := tmp_path / "t.csv").write_bytes(as_saved(timings()).encode())
@@ -143,6 +144,10 @@ def test_a_gpu_is_fitted_to_a_table(as_saved, cli, tmp_path):
         ("op,b,ms\nrelu,1,3", "no value for 'h'"),
         ("op,b,h,ms\nrelu,1,2.5,3", "whole number"),
         ("op,b,h,ms\nrelu,1,2,0,5", "more cells"),
+        ("op,b,h,ms,strides\nrelu,1,2,3,4", "Did you mean 'stride'?"),
+        ("op,b,h,ms\nrelu,32.000,2,3", "write 32000 or 32"),
+        ('op,b,h,ms\nrelu,1,2,"1,250"', "write 1250 or 1.2500"),
+        ("kind,b,h,ms\nrelu,1,2,3", "no line is a heading"),
         ("device,op,b,h,ms\nA,relu,1,2,3\nB,relu,1,2,3", "--rows-of: A, B"),
     ],
 )

@@ -134,8 +134,9 @@ def test_a_full_disk_or_an_interrupt_loses_nothing(cli, external, monkeypatch, f
             raise failure
 
     monkeypatch.setattr("tensorplan.files.fsync", fail_on_second_file)
+    (out := external.with_name("out.onnx")).write_bytes(b"an older model")
     before = contents(external.parent)
-    assert cli("optimize", external, "-o", external, "--no-verify").status == status
+    assert cli("optimize", external, "-o", out, "--no-verify").status == status
     assert contents(external.parent) == before
 
 

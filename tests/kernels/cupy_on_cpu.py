@@ -11,9 +11,26 @@ from types import SimpleNamespace
 
 import numpy as np
 
+entered = [0]
+
+
+class Device:
+    def __init__(self, id=None):
+        self.id = entered[-1] if id is None else id
+
+    def __enter__(self):
+        entered.append(self.id)
+
+    def __exit__(self, *_):
+        entered.pop()
+
+
+cuda = SimpleNamespace(Device=Device)
+
 
 class ndarray(np.ndarray):
     __module__ = "cupy"
+    device = Device(0)
 
     @property
     def data(self):
@@ -24,7 +41,12 @@ class ndarray(np.ndarray):
 
 
 def _on_device(function):
-    return lambda *arguments: function(*arguments).view(ndarray)
+    def made(*arguments):
+        array = function(*arguments).view(ndarray)
+        array.device = Device()
+        return array
+
+    return made
 
 
 asarray, ascontiguousarray, empty, zeros = map(

@@ -4,7 +4,11 @@ import ctypes
 import re
 from importlib.metadata import files
 
+import numpy as np
 import pytest
+
+from tensorplan.kernels import gather_nd
+from tests.kernels import cupy_on_cpu
 
 pytest.importorskip("nvidia.cu13")
 
@@ -44,3 +48,9 @@ def test_it_compiles_without_spills(nvrtc, cuda_on_cpu, word_bytes, index_bytes,
     assert " 0 bytes stack frame, 0 bytes spill stores" in log
     assert f"gather_nd_param_4[{cuda_on_cpu._LAYOUT.itemsize}]" in ptx
     assert bool(re.search(r"ld\.global\.nc\.v4\.[ub]32", ptx)) == (word_bytes == 16)
+
+
+def test_the_work_is_done_on_the_tables_own_gpu(cuda_on_cpu):
+    with cupy_on_cpu.Device(1):
+        table = cupy_on_cpu.asarray(np.arange(6.0).reshape(3, 2))
+    assert gather_nd(table, np.array([[2]])).device.id == 1

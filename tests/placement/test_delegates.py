@@ -4,6 +4,7 @@ from pathlib import Path
 import onnxruntime
 import pytest
 
+import tensorplan
 from tensorplan import partition
 from tensorplan.errors import TensorplanError
 from tensorplan.placement.catalog import find_delegate
@@ -134,3 +135,14 @@ def test_built_in_ops_are_those_that_onnx_runtime_publishes(name, table):
     path = Path(onnxruntime.__file__).parent / "tools" / "mobile_helpers" / table
     published = re.findall(r"^\|(?:ai\.onnx:)?([\w.]*:?\w+)\|", path.read_text(), re.MULTILINE)
     assert set(delegate.rules) == {op.lower() for op in published[1:]}
+
+
+@pytest.mark.parametrize("name", ["dilation", "dialations", "spacing"])
+def test_a_misspelt_attribute_is_refused(name, tmp_path):
+    rule = f'name = "toy"\n[[rules]]\nops = ["Conv", "Relu"]\nattributes = {{ {name} = [1] }}'
+    (path := tmp_path / "toy.toml").write_text(rule)
+    model = oracle.model("g (float[2] x) => (y) { y = Relu (x) }")
+    with pytest.raises(
+        tensorplan.TensorplanError, match=f"no attribute of conv or relu .* '{name}'"
+    ):
+        tensorplan.partition(model, path)

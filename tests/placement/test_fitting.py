@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tensorplan
 from tensorplan import partition, run
 from tests import oracle
 
@@ -67,3 +68,13 @@ def test_a_rewrite_that_would_be_slower_is_not_made(delegate, strategy):
 def test_without_an_equivalent_that_fits_the_node_falls_back(delegate, node):
     toy = delegate(["Sin", "Cos", "Mul", "Add", "Elu"])
     assert len(partition(around(node), toy, strategy="all", rewrite_to_fit=True).pieces) == 3
+
+
+def test_an_input_with_a_default_is_not_baked_in(tmp_path):
+    model = oracle.model("""g (float[1, 2, 9] x, float[2] gain) => (float[1, 2, 9] y)
+        <float[2] gain = {1, 2}, float[2] s = {1, 1}> {
+        y = BatchNormalization (x, gain, s, s, s) }""")
+    (path := tmp_path / "toy.toml").write_text('name = "toy"\nops = ["Mul", "Add"]\ncall_us = 0')
+    plan = tensorplan.partition(model, path, strategy="all", rewrite_to_fit=True)
+    feeds = {"x": np.full((1, 2, 9), 3, np.float32), "gain": np.float32([5, 7])}
+    assert tensorplan.run(plan, feeds, check=True).mismatches == []

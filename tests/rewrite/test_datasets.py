@@ -168,7 +168,7 @@ def test_random_maps_are_not_fused():
     noisy = plain(lambda x: x + tf.random.uniform([], 0, 1000, tf.int64))
     result = tensorplan.optimize(model_of(Dataset.range(6).map(noisy).map(noisy).batch(2)))
     assert stages_of(result.model)[1:] == ["MapDataset", "MapDataset", "BatchDatasetV2"]
-    assert "random" in result.to_dict()["verification"]["reason"]
+    assert result.is_verified
 
 
 def test_a_synchronous_map_gets_no_threads():

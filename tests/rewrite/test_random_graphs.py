@@ -17,7 +17,5 @@ def test_a_random_graph_gives_the_same_outputs_with_no_more_nodes(seed):
 
 @pytest.mark.parametrize("seed", range(100, 150))
 def test_a_second_pass_finds_nothing(seed):
-    # A dead Concat of an input makes that input look like a cache, which may be empty.
-    live, _ = rewritten(random_graph(seed, steps=10), only=["dead-code"])
-    once, _ = rewritten(live)
+    once, _ = rewritten(random_graph(seed, steps=10))
     assert rewritten(once)[1] == set()

@@ -27,7 +27,7 @@ def text_of(case):
 def test_rule(rule, name):
     case = CASES[rule][name]
     text, version = text_of(case), case.get("version", 18)
-    left, used = optimized(text, version)
+    left, used = optimized(text, version, assume=case.get("assume"))
     assert left == case.get("left", " ".join(ops_of(proto(text, version).graph)))
     assert (rule in used) == ("left" in case)
 

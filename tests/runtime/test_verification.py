@@ -13,10 +13,11 @@ def check(source, **options):
     return tensorplan.optimize(proto(source), **options).to_dict()["verification"]
 
 
-def test_open_dims_are_checked_at_two_sizes():
+def test_open_dims_are_checked_at_ordinary_sizes_and_at_0_and_1():
     found = check(MODEL)
     assert found["checked"]
-    assert len({tuple(shapes["x"]) for shapes in found["shapes"]}) == 2
+    assert {shapes["x"][0] for shapes in found["shapes"]} == {0, 1, 2}
+    assert {shapes["x"][0] for shapes in check(MODEL, assume="nonempty")["shapes"]} == {1, 2}
 
 
 def test_a_mismatch_names_the_first_rule_responsible():
@@ -46,15 +47,21 @@ def test_given_inputs_replace_the_seeded_ones():
         check(MODEL, inputs={"X": np.ones((7, 4), np.float32)})
 
 
-def test_a_random_model_says_that_it_was_not_checked():
-    found = check("g (float[4] x) => (float[4] y) { y = RandomUniformLike (x) }")
-    assert (found["checked"], found["reason"]) == (False, "its outputs are random")
+@pytest.mark.parametrize("draw", ["RandomUniformLike (x)", "Dropout (x, half, yes)"])
+def test_a_random_model_is_checked_on_the_same_draws(draw):
+    text = f"""g (float[n, 40] x) => (float[n, 40] y) <float half = {{0.5}}, bool yes = {{1}}> {{
+        unused = {draw} r = {draw} y = Identity (r) }}"""
+    found = check(text)
+    assert (found["checked"], found["random_outputs"]) == (True, [])
 
 
-def test_the_steady_outputs_of_a_random_model_are_checked():
-    found = check("""g (float[4] x) => (float[4] y, float[4] z) {
-        y = RandomUniformLike (x) z = Relu (x) }""")
-    assert (found["checked"], found["random_outputs"]) == (True, ["y"])
+def test_a_model_that_amplifies_rounding_gets_only_the_rules_that_keep_it():
+    text = """g (float[n, 64] x) => (float[n, 64] y) <weight[64, 64] w, weight[64] k,
+        float big = {1e6}> { m = MatMul (x, w) s = Mul (m, k) r = Relu (s) i = Identity (r)
+        p = Mul (i, big) y = Sin (p) }"""
+    found = tensorplan.optimize(proto(text)).to_dict()
+    assert (found["rules"], found["verification"]["largest_error"]) == ({"no-ops": 1}, 0)
+    assert "fold-scale-and-bias" in found["rules_left_out"]
 
 
 def test_a_model_that_cannot_run_says_why():

@@ -1,8 +1,8 @@
 """`optimize`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,9 +26,11 @@ from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import Costs, costs_of
 from tensorplan.cost.device import Device
 from tensorplan.errors import UsageError, blaming
-from tensorplan.formats.footprint import bytes_on_disk, outside_constants
+from tensorplan.formats.footprint import bytes_on_disk, outside_constants, require_weights
 from tensorplan.heap import building
-from tensorplan.inference import Pins, infer
+from tensorplan.inference import Pins
+from tensorplan.inference.assumptions import Assumptions
+from tensorplan.inference.result import infer_for_any_size
 from tensorplan.ir import Model
 from tensorplan.ops.datasets import is_pipeline
 from tensorplan.report.optimization import (
@@ -39,7 +41,9 @@ from tensorplan.report.optimization import (
 )
 from tensorplan.report.terminal import progress
 from tensorplan.rewrite import Rewritten, Rule, Step, rewrite
+from tensorplan.rewrite.rule import Rounding
 from tensorplan.rewrite.rules import select
+from tensorplan.rewrite.savings import Saving, saving_by_assuming
 from tensorplan.rewrite.specializing import specialized
 from tensorplan.runtime.comparing import Difference
 from tensorplan.runtime.samples import given_sample
@@ -66,7 +70,12 @@ class Optimization(Result):
         worst: Difference | None,
         device: Device,
         pins: Pins,
+        assumptions: Assumptions,
+        saving: Callable[[], Saving | None],
+        left_out: Sequence[str],
     ) -> None:
+        self._left_out = left_out
+        self._assumptions, self._saving = assumptions, cache(saving)
         self.model, self.steps, self.is_verified = *rewritten, worst is not None
         self._start, self._reference, self._worst = start, reference, worst
         self._device, self._pins = device, pins
@@ -93,7 +102,11 @@ class Optimization(Result):
             names = {value.name for value in model.graph.inputs}
             shapes = {k: x.shape for k, x in feeds.items() if k in names and hasattr(x, "shape")}
             pins = Pins(shapes, ignore_stored_shapes=self._pins.ignore_stored_shapes)
-            return costs_of(infer(model, pins), self._device)
+            if model is self._start:  # as it was given, at the sizes that the result is fixed to
+                pins = replace(
+                    self._pins, shapes={**self._pins.shapes, **shapes}, trust_defaults=True
+                )
+            return costs_of(infer_for_any_size(model, pins), self._device)
 
         with building():
             return costs(self._start), costs(self.model)
@@ -104,7 +117,8 @@ class Optimization(Result):
         names = {value.name for value in self.model.graph.inputs}
         fixed = [name for name in self._pins.values if name not in names]
         sides = Side(before, self._bytes_before), Side(after, size)
-        return Outcome(*sides, path, self.steps, fixed, self._reference, self._worst)
+        checked, assumed = (self._reference, self._worst), (self._assumptions, self._saving())
+        return Outcome(*sides, path, self.steps, fixed, *checked, *assumed, self._left_out)
 
     def to_dict(self) -> dict[str, Any]:
         """What `tensorplan optimize --json` prints."""
@@ -122,6 +136,7 @@ def optimize(
     only: str | Rule | Iterable[str | Rule] | None = None,
     add: str | Rule | Iterable[str | Rule] | None = None,
     skip: str | Iterable[str] | None = None,
+    assume: str | Iterable[str] | None = None,
     opset: int | None = None,
     freeze: bool = False,
     device: DeviceSource = None,
@@ -135,20 +150,19 @@ def optimize(
     Both versions run on `inputs`, which are arrays by name or a .npz file, or on seeded ones.
     `only`, `add` and `skip` choose rules. `opset` raises an ONNX model's, so that more ops can be
     fused. `freeze` makes one graph of a SavedModel's signature, with its variables as constants.
-    `shapes`, `dims` and `values` are written into the model.
+    `shapes`, `dims` and `values` are written into the model. The result holds wherever the original
+    runs, unless you `assume` more: "nonempty", "named-dims", "small-sizes" or "stored-shapes".
     """
     rules = select(None if only is None else several(only), several(add or ()), several(skip or ()))
     pins = replace(pins_of(shapes, dims, values, ignore_stored_shapes), trust_defaults=False)
     if inputs is not None and not verify:
         raise UsageError("inputs serve only to verify, which is turned off")
-    given = arrays_of(inputs)
+    given, assumptions = arrays_of(inputs), Assumptions.parse(several(assume or ()))
     original = load(model)
     pins = pins.resolved(original.graph.inputs)
     found_device = find_device(device, original)
     with blaming(original.origin):
-        for data in outside_constants(original):
-            if not data.is_at_hand:
-                data.array()  # fetches its file, or says why that cannot be done
+        require_weights(original)
         sample = None if given is None else given_sample(original, pins, given)
         builder = original.dialect.builder
         raised = (
@@ -157,24 +171,33 @@ def optimize(
         raised = raised.dialect.builder.freeze(raised) if freeze else raised
     start = specialized(raised, pins)
 
-    def rewritten(limit: int | None = None) -> Rewritten:
-        with building():
-            return rewrite(start, rules, limit=limit, ignore_stored_shapes=ignore_stored_shapes)
+    assumptions.check_dims(start.graph)
 
-    reference = worst = None
+    def rewriting(rounding: Rounding) -> "partial[Rewritten]":
+        allowed = [rule for rule in rules if rule.rounding <= rounding]
+        return partial(rewrite, rules=allowed, ignore_stored_shapes=ignore_stored_shapes)
+
+    def rewritten(rounding: Rounding, limit: int | None = None) -> Rewritten:
+        with building():
+            return rewriting(rounding)(start, limit=limit, assumptions=assumptions)
+
+    reference, worst, rounding = None, None, Rounding.OF_RUNS
     with progress("optimize") as show:
         show("rewriting", None)
-        result = rewritten()
+        result = rewritten(rounding)
         with blaming(original.origin):
             if verify:
                 show("running the original", None)
                 reference = (
                     reference_for_pipeline(start, result.model, pins)
                     if is_pipeline(original.graph)
-                    else reference_for(original, pins, sample)
+                    else reference_for(original, pins, assumptions, sample)
                 )
             if reference and reference.samples:
                 show("comparing", None)
-                worst = verified(original, reference, result, rewritten)
-    before = start if raised is original else specialized(original, pins)
-    return Optimization(before, result, reference, worst, found_device, pins)
+                result, worst, rounding = verified(original, reference, result, rewritten)
+    saving = partial(saving_by_assuming, result.model, assumptions, rewriting(rounding))
+    left_out = [rule.name for rule in rules if rule.rounding > rounding]
+    return Optimization(
+        original, result, reference, worst, found_device, pins, assumptions, saving, left_out
+    )

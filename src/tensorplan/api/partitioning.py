@@ -15,13 +15,15 @@ from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import Result
 from tensorplan.cost.catalog import find_device
 from tensorplan.errors import UsageError, blaming
+from tensorplan.formats.footprint import require_weights
 from tensorplan.heap import building
-from tensorplan.inference import infer
+from tensorplan.inference.result import infer_for_any_size
 from tensorplan.ir import Model
 from tensorplan.placement.catalog import find_delegate
 from tensorplan.placement.folder import write_plan
 from tensorplan.placement.plan import Plan
 from tensorplan.placement.planning import make_plan
+from tensorplan.placement.support import check_attribute_names
 from tensorplan.placement.survey import Survey, as_loaded
 from tensorplan.placement.timing import Clock
 from tensorplan.report.html.partition import partition_html
@@ -55,6 +57,8 @@ class Partition(Result):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes plan.json, and each piece as a standalone model."""
         whole_model(self).files.check_mapped()
+        with blaming(whole_model(self).origin):
+            require_weights(whole_model(self))
         with blaming(folder), building():
             write_plan(self._plan, self.to_dict(), Path(folder).expanduser())
 
@@ -103,6 +107,8 @@ def partition(
         )
     with blaming(whole.origin), building():
         whole = whole.dialect.builder.freeze(whole)  # or a SavedModel would be one call
+    if not target.is_built_in:
+        check_attribute_names(target, whole)
     device = device or target.device
     devices = (
         find_device(host or target.host, whole),
@@ -111,7 +117,7 @@ def partition(
     pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     pins = pins.resolved(whole.graph.inputs)
     with building():
-        timed = infer(whole, pins)
+        timed = infer_for_any_size(whole, pins)
         loaded, clock = as_loaded(timed, pins), Clock(timed, *devices, target.speedup)
         sides, answers = by_name("pin", pin), backend_refusals(loaded, target)
         survey = Survey(loaded, timed, target, clock, sides, answers)

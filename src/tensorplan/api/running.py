@@ -23,6 +23,7 @@ from tensorplan.api.models import ModelSource, load
 from tensorplan.api.partitioning import Partition, whole_model
 from tensorplan.api.result import Result
 from tensorplan.errors import UsageError, blaming
+from tensorplan.formats.footprint import outside_constants, require_weights
 from tensorplan.ir import Model
 from tensorplan.ops.datasets import is_pipeline
 from tensorplan.placement.extraction import joined
@@ -110,7 +111,8 @@ def run(
             raise UsageError("take counts a pipeline's elements, and this is no tf.data graph")
         if not plan.delegate and (backend or provider):
             plan = replace(plan, pieces=[plan.pieces[0]._replace(delegated=True)])
-        runner = open_plan(plan, backend, Options(threads, provider=provider, take=take))
+        options = Options(threads, provider=provider, take=take, is_compared=bool(check))
+        runner = open_plan(plan, backend, options)
         outputs, piece_ns, total_ns = timed(runner, feeds, repeat)
         is_seeded = given is None and bool(feeds)
         trial = Trial(origin, runner.stages, outputs, is_seeded, repeat, piece_ns, total_ns)
@@ -131,10 +133,16 @@ def _plan_of(source: "ModelSource | Partition", stack: ExitStack) -> tuple[str, 
     if path and (plan_file := plan_file_at(path)):
         return str(source), read_plan(plan_file)
     model = load(source)
-    if not (path and path.is_file() and path.suffix == model.dialect.suffix):
+    with blaming(model.origin):
+        require_weights(model)
+    # Engines refuse weights behind a link that leaves the folder, as in a Hugging Face cache.
+    is_linked = any(
+        d.outside_path and d.outside_path.is_symlink() for d in outside_constants(model)
+    )
+    if is_linked or not (path and path.is_file() and path.suffix == model.dialect.suffix):
         path = stack.enter_context(written(model))
     graph = model.graph
-    optional = frozenset(value.name for value in graph.inputs if value.data)
+    optional = frozenset(value.name for value in graph.inputs if value.is_optional)
     outputs = [value.name for value in graph.outputs]
     return model.origin, StoredPlan(graph.inputs, outputs, [StoredPiece(model, path)], optional)
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import tensorplan
-from tensorplan.errors import TensorplanError, TensorplanWarning, printable
+from tensorplan.errors import TensorplanError, TensorplanWarning, printable, speaks_flags
 
 _COMMANDS = (
     "demo",
@@ -36,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # or Python takes a large graph apart, object by object, on exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    token = speaks_flags.set(True)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", TensorplanWarning)
@@ -53,8 +54,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, TensorplanError):
             _tell("error", error)
             return error.exit_status
+        if isinstance(error, MemoryError):
+            _tell("error", f"out of memory{f' ({error})' if str(error) else ''}; try smaller sizes")
+            return TensorplanError.exit_status
         _tell("internal error", f"{error!r}\nThis is a bug in tensorplan; --debug shows where.")
         return _BUG
+    finally:
+        speaks_flags.reset(token)
     return status
 
 

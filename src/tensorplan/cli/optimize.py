@@ -19,6 +19,12 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--freeze", action="store_true", help="inline a SavedModel's variables and calls"
     )
+    parser.add_argument(
+        "--assume",
+        metavar="FACT,...",
+        action="append",
+        help="let rewrites rely on: nonempty, nonempty=DIM, named-dims, small-sizes, stored-shapes",
+    )
     parser.add_argument("--no-verify", action="store_true", help="do not run the two versions")
     parser.add_argument("--inputs", metavar="F.npz", help="check on these (default: seeded ones)")
     parser.add_argument("--device", metavar="D", help="to time both on (default: this machine)")
@@ -54,6 +60,7 @@ def run(arguments: Namespace) -> int:
         only=arguments.only,
         add=arguments.add,
         skip=arguments.skip,
+        assume=arguments.assume,
         opset=arguments.opset,
         freeze=arguments.freeze,
         device=arguments.device,

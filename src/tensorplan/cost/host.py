@@ -1,6 +1,5 @@
 """Nominal figures for this machine's CPU, from what the system reports. Nothing is timed."""
 
-import os
 import platform
 import re
 from functools import cache
@@ -10,6 +9,7 @@ import numpy as np
 import psutil
 
 from tensorplan.cost.device import Device
+from tensorplan.cpus import usable_cpus
 
 _ASSUMED_GHZ = 3.0
 _ASSUMED_GB_PER_S_A_CORE = 12.0
@@ -19,9 +19,7 @@ _FLOAT32_LANES = {("AVX512", "X86_V4"): 16, ("AVX2", "X86_V3"): 8}  # else SSE o
 
 
 def usable_cores() -> int:
-    logical = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else logical
-    return min(allowed, psutil.cpu_count(logical=False) or logical)
+    return min(usable_cpus(), psutil.cpu_count(logical=False) or usable_cpus())
 
 
 def processor_name() -> str:

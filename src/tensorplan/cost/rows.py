@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 
+from tensorplan.analyses.routes import Routes, Side, Trips
 from tensorplan.cost.counting import Count, count
 from tensorplan.inference import Frame, Inference, Visit
 from tensorplan.ir import ABSENT, UNKNOWN, Dim, Effect, Fact, Graph, Node, Op, Value, needed_for
 from tensorplan.ir.dims import product, substitute, sum_over, symbols, total, typical
 from tensorplan.ops.control import Branch
 from tensorplan.ops.datasets import Applying
-from tensorplan.ops.routes import Routes, Side, Trips
 
 
 @dataclass(slots=True, eq=False)

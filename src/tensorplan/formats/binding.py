@@ -6,6 +6,7 @@ from typing import TypeAlias, TypeVar
 
 from tensorplan.errors import ModelError
 from tensorplan.ir import Attribute, BodyRef, Data, DType, Fact, Graph, Node, Op
+from tensorplan.ir.facts import signed
 
 _T = TypeVar("_T")
 
@@ -43,7 +44,7 @@ class Native:
         return bool(self._one(name, int, default))
 
     def number(self, name: str, default: float | None = None) -> float:
-        return self._one(name, float, default)
+        return signed(self._one(name, float, default))
 
     def text(self, name: str, default: str | None = None) -> str:
         return self._one(name, str, default)

@@ -21,3 +21,10 @@ def bytes_on_disk(model: Model) -> int | None:
     with suppress(OSError):
         return sum(file.stat().st_size for file in files if not file.is_dir())
     return None
+
+
+def require_weights(model: Model) -> None:
+    """Downloads the files that hold the weights, or says why they cannot be had."""
+    for data in outside_constants(model):
+        if not data.is_at_hand:
+            data.array()

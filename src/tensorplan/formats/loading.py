@@ -28,6 +28,7 @@ def load(address: str, signature: str | None = None) -> Model:
         package = import_module(f"tensorplan.formats.{_package_for(location.path)}")
         model: Model = package.read(location, signature)
     model.origin, model.path, model.files = address, location.path, location.files
+    model.signature = signature
     return model
 
 

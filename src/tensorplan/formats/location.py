@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from urllib.parse import unquote
+from urllib.parse import quote
 
 from tensorplan.errors import ModelError, TensorplanError, UsageError
 from tensorplan.files import ModelFiles
 
-_HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
+_HUB_ADDRESS = re.compile(r"hf://|https?://")
+_MODEL_FILE = re.compile(r"\.(onnx|onnxtxt|tflite|pb|pbtxt)$", re.IGNORECASE)
+_MAX_MODELS_SHOWN = 30
 
 
 @dataclass(frozen=True)
@@ -19,16 +23,58 @@ class HubFile:
     repo: str
     revision: str | None
     file: str
+    kind: str = "model"  # of repository
+
+    @classmethod
+    def of(cls, address: str) -> HubFile:
+        """From `hf://owner/repo/path`, or the address of a page on huggingface.co."""
+        from huggingface_hub import parse_hf_uri
+
+        try:
+            uri = parse_hf_uri(address)
+        except ValueError as error:
+            raise UsageError(
+                f"expected hf://owner/repo/path, or a file's page on huggingface.co ({error})"
+            ) from error
+        return cls(uri.id, uri.revision, uri.path_in_repo, uri.type)
 
     def download(self) -> Path:
         from huggingface_hub import hf_hub_download
 
-        revision = self.revision and unquote(self.revision)
-        try:
-            return Path(hf_hub_download(self.repo, self.file, revision=revision))
-        except Exception as error:  # the client raises its own errors, its transport's and OSError
-            cause = " ".join(str(error).split())
-            raise TensorplanError(f"cannot download {self.file}: {cause}") from error
+        with _asking_the_hub(f"download {self.file}"):
+            found = hf_hub_download(
+                self.repo, self.file, revision=self.revision, repo_type=self.kind
+            )
+        return Path(found)
+
+    def models_inside(self) -> list[str]:
+        """The addresses of the models in this repository, or in this folder of it."""
+        from huggingface_hub import list_repo_files
+
+        with _asking_the_hub(f"list {self.repo}"):
+            files = list_repo_files(self.repo, revision=self.revision, repo_type=self.kind)
+        kind = "" if self.kind == "model" else f"{self.kind}s/"
+        revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
+        return [
+            f"hf://{kind}{self.repo}{revision}/{file}"
+            for file in files
+            if _MODEL_FILE.search(file) and PurePosixPath(file).is_relative_to(self.file)
+        ]
+
+
+@contextmanager
+def _asking_the_hub(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the client raises its own errors, its transport's and OSError
+        raise TensorplanError(f"cannot {action}: {' '.join(str(error).split())}") from error
+
+
+def _choose_one(models: Sequence[str]) -> UsageError:
+    if not models:
+        return UsageError("there is no ONNX, TFLite or TensorFlow model here")
+    more = [f"and {len(models) - _MAX_MODELS_SHOWN} more"] * (len(models) > _MAX_MODELS_SHOWN)
+    return UsageError("\n  ".join(["name one of its models:", *models[:_MAX_MODELS_SHOWN], *more]))
 
 
 @dataclass(frozen=True)
@@ -39,11 +85,11 @@ class Location:
 
     @classmethod
     def of(cls, address: str) -> Location:
-        if not address.startswith("hf://"):
+        if not _HUB_ADDRESS.match(address):
             return cls(Path(address).expanduser().absolute())
-        if not (parts := _HUB_ADDRESS.fullmatch(address)):
-            raise UsageError("expected hf://owner/repo/path or hf://owner/repo@revision/path")
-        hub = HubFile(**parts.groupdict())
+        hub = HubFile.of(address)
+        if not PurePosixPath(hub.file).suffix:
+            raise _choose_one(hub.models_inside())
         return cls(hub.download(), hub)
 
     def beside(self, name: str) -> Path:
@@ -62,14 +108,16 @@ class Location:
         if self.hub is None:
             return path
         file = PurePosixPath(self.hub.file).parent / path.relative_to(self.path.parent).as_posix()
-        return HubFile(self.hub.repo, self.hub.revision, str(file)).download()
+        return replace(self.hub, file=str(file)).download()
 
     def contains(self, path: Path) -> bool:
         """Whether `path`, with links followed, belongs with the model.
 
-        A Hugging Face cache links every file into one folder of blobs, the model file too.
+        A Hugging Face cache links every file into its repository's folder of blobs, and from there
+        into a folder of blobs that all repositories share.
         """
         folders = (self.path.parent.resolve(), self.path.resolve().parent)
-        caches = [p.parent / "blobs" for p in self.path.parents if p.name == "snapshots"]
+        repos = [folder.parent for folder in self.path.parents if folder.name == "snapshots"]
+        caches = [root / "blobs" for repo in repos for root in (repo, repo.parent)]
         target = path.resolve()
         return any(target.is_relative_to(folder.resolve()) for folder in (*folders, *caches))

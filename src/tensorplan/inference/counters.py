@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from tensorplan.analyses.routes import Routes, Trips
 from tensorplan.errors import ShapeError
 from tensorplan.inference.evaluation import apply
 from tensorplan.inference.loops import tests_passed
@@ -10,7 +11,6 @@ from tensorplan.ir import ABSENT, UNKNOWN, Dim, Fact, Value
 from tensorplan.ir.dims import substitute, symbol, symbols, symbols_by_name
 from tensorplan.ir.intervals import NATURAL
 from tensorplan.ops.dataflow import Enter, Merge
-from tensorplan.ops.routes import Routes, Trips
 
 _TRIP = "_trip"
 _MAX_DEPTH = 32  # of the arithmetic behind a step or a condition

@@ -1,12 +1,12 @@
 """One node's rule: its outputs' types and, where they are small, their elements."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 import numpy as np
 
 from tensorplan.errors import LimitError, ShapeError
-from tensorplan.ir import LEFT_OUT, UNKNOWN, Array, Arrays, Effect, Fact, Facts, Op
+from tensorplan.ir import LEFT_OUT, UNKNOWN, Array, Arrays, DType, Effect, Element, Fact, Facts, Op
 from tensorplan.limits import MAX_DIM, MAX_RANK
 
 
@@ -19,13 +19,18 @@ def checking_operands() -> Iterator[None]:
         raise ShapeError(f"its operands or attributes are malformed ({error})") from error
 
 
-def apply(spec: Op, inputs: Facts) -> Facts:
+def apply(spec: Op, inputs: Facts, *, is_strict: bool = False) -> Facts:
+    """With `is_strict`, only the dims that hold at every size are given."""
     operands = spec.operands(inputs)
     with checking_operands():
         outputs = spec.infer(operands)
         for output in outputs:
             _check(output)
-        if outputs and all(output.value is None and output.is_small for output in outputs):
+        if is_strict and outputs:
+            outputs = spec.guaranteed(operands, outputs)
+    if outputs and all(output.value is None and output.is_small for output in outputs):
+        # What NumPy refuses, a runtime may compute, or the node may never run.
+        with suppress(ArithmeticError, LookupError, ValueError):
             return _with_elements(spec, operands, outputs)
     return outputs
 
@@ -40,7 +45,7 @@ def _check(fact: Fact) -> None:
 
 
 def _with_elements(spec: Op, operands: Facts, outputs: Facts) -> Facts:
-    if spec.effects is not Effect.NONE or spec.activation:
+    if spec.effects is not Effect.NONE or spec.activation or spec.is_stand_in:
         return outputs
     arrays = [fact.array() if fact.present else LEFT_OUT for fact in operands]
     known = [array for array in arrays if array is not None]
@@ -52,10 +57,20 @@ def _with_elements(spec: Op, operands: Facts, outputs: Facts) -> Facts:
     if results is None:
         return outputs
     pairs = zip(outputs, results, strict=True)
-    return [
-        fact.holding(np.broadcast_to(array, fact.static_shape).ravel().tolist())
-        for fact, array in pairs
-    ]
+    return [fact.holding(_elements(array, fact)) for fact, array in pairs]
+
+
+def _elements(array: Array, fact: Fact) -> Iterable[Element]:
+    elements = np.broadcast_to(array, fact.static_shape).ravel().tolist()
+    return elements if array.dtype != object else (_stored(e, fact.dtype) for e in elements)
+
+
+def _stored(element: Element, dtype: DType) -> Element:
+    """A number that Python's own arithmetic gave, as a tensor of `dtype` would hold it."""
+    if isinstance(element, int | float) and dtype.is_float:
+        with np.errstate(all="ignore"):
+            return float(dtype.numpy.type(element))
+    return UNKNOWN if isinstance(element, int) and element not in dtype.range else element
 
 
 def _cast(results: Arrays | None, outputs: Facts) -> Arrays | None:

@@ -36,8 +36,8 @@ _FOREVER = MAX_DIM  # also what exporters give as the limit of a while loop
 class LoopShapes:
     """The state of one loop while it is solved. Afterwards, `index` and `trips` describe it."""
 
-    def __init__(self, visit: Visit[Fact], spec: Loop, table: Symbols) -> None:
-        self._visit, self._spec, self._table = visit, spec, table
+    def __init__(self, visit: Visit[Fact], spec: Loop, table: Symbols, *, is_strict: bool) -> None:
+        self._visit, self._spec, self._table, self._is_strict = visit, spec, table, is_strict
         self._initial = list(visit.inputs)
         self._recurrences: dict[str, tuple[Dim, Dim]] = {}  # a widened dim's first and next size
         self._widened: set[Hashable] = set()
@@ -160,7 +160,7 @@ class LoopShapes:
         """How many trips the condition lets the loop make."""
         if self._spec.condition is None:
             return _FOREVER
-        condition = self._visit.result(*self._spec.condition).item
+        condition = self._spec.truth(self._visit.result(*self._spec.condition))
         if isinstance(condition, int):
             return _FOREVER if condition else int(not self._spec.tests_first)
         if not self._is_predictable(condition):
@@ -184,6 +184,8 @@ class LoopShapes:
         first = {self.index: 0} | {name: size for name, (size, _) in self._recurrences.items()}
         for output, axis in spec.stacked:
             item = visit.outputs[output].typed().map_dims(lambda dim: substitute(dim, first))
+            if self._is_strict and not at_least(self.trips, 1):
+                item = item.like(None)  # without a trip, runtimes make its shape up
             visit.outputs[output] = with_axis(item, axis, self.trips)
         if spec.over_sequences:
             visit.outputs = [

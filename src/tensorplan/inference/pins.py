@@ -41,7 +41,9 @@ class Pins:
             if first is UNKNOWN and value.name not in values:
                 sizes = (dim if isinstance(dim, int) else None for dim in others)
                 shapes.setdefault(value.name, (_BATCH, *sizes))
-        return replace(self, shapes=shapes, values=values)
+        aliases = next((value.dim_aliases for value in inputs if value.dim_aliases), {})
+        dims = {aliases.get(name, name): size for name, size in self.dims.items()}
+        return replace(self, shapes=shapes, dims=dims, values=values)
 
 
 NO_PINS = Pins()

@@ -1,10 +1,13 @@
 """Inference from end to end, and what it finds."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensorplan.errors import blaming, no_such, warn
+from tensorplan.analyses.routes import Routes
+from tensorplan.errors import ShapeError, blaming, no_such, warn
+from tensorplan.inference.assumptions import NO_ASSUMPTIONS, Assumptions
 from tensorplan.inference.counters import trips_of
 from tensorplan.inference.loops import LoopShapes
 from tensorplan.inference.pins import NO_PINS, Pins, input_facts, warn_of_default_sizes
@@ -12,10 +15,10 @@ from tensorplan.inference.ranges import RangeDomain
 from tensorplan.inference.shapes import ShapeDomain
 from tensorplan.inference.solver import Frame, Solver, Visit
 from tensorplan.inference.stored import StoredShapes
+from tensorplan.inference.strict import StrictDomain, strict_inputs
 from tensorplan.inference.symbols import Symbol, Symbols
 from tensorplan.ir import Dim, Fact, Graph, Interval, Model
 from tensorplan.ir.dims import symbols
-from tensorplan.ops.routes import Routes
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +48,13 @@ class Inference:
 
 
 def infer(
-    model: Model, pins: Pins = NO_PINS, trace: Callable[[str], None] | None = None
+    model: Model,
+    pins: Pins = NO_PINS,
+    trace: Callable[[str], None] | None = None,
+    *,
+    strict: Assumptions | None = None,
 ) -> Inference:
+    """With `strict`, the facts hold in every run that meets those assumptions."""
     with blaming(model.origin):
         table = Symbols(pins.dim_values())
         inputs = input_facts(model.graph, pins, table)
@@ -56,7 +64,11 @@ def infer(
             for value, fact in zip(model.graph.inputs, inputs, strict=True)
         )
         stored = None if pins.ignore_stored_shapes else StoredShapes(table, only_dtypes=is_resized)
-        domain = ShapeDomain(table, stored)
+        domain = ShapeDomain(table, stored, model.dialect)
+        if strict is not None:
+            inputs = strict_inputs(model.graph, inputs, table, strict)
+            is_stale = is_resized or pins.ignore_stored_shapes
+            domain = StrictDomain(table, strict, model.dialect, is_stale=is_stale)
         root = Solver(domain, trace).solve(model.graph, inputs)
         trips = {
             (frame, loop): trips_of(loop, domain.routes(frame.graph), frame.facts, table)
@@ -74,6 +86,16 @@ def infer(
         stored.warn_if_stale()
     _warn_of_failed_branches(root)
     return Inference(model, root, domain.loops, table, domain.routes, trips)
+
+
+def infer_for_any_size(model: Model, pins: Pins) -> Inference:
+    """`infer`, also for a model that runs only where a dim is 0, or where namesakes differ."""
+    try:
+        return infer(model, pins)
+    except ShapeError as error:
+        with suppress(ShapeError):
+            return infer(model, pins, strict=NO_ASSUMPTIONS)
+        raise error
 
 
 def _warn_of_failed_branches(root: Frame[Fact]) -> None:

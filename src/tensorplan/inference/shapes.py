@@ -4,21 +4,37 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
-from tensorplan.errors import LimitError, ShapeError
+from tensorplan.analyses.routes import Routes
+from tensorplan.errors import ContradictionError, LimitError, ShapeError
 from tensorplan.inference import stages
 from tensorplan.inference.evaluation import apply
 from tensorplan.inference.loops import LoopShapes
 from tensorplan.inference.solver import Frame, Visit
 from tensorplan.inference.stored import StoredShapes
 from tensorplan.inference.symbols import Symbols
-from tensorplan.ir import ABSENT, NOTHING_KNOWN, UNKNOWN, Effect, Fact, Facts, Node, Op, Value
-from tensorplan.ir.dims import at_least
+from tensorplan.ir import (
+    ABSENT,
+    NOTHING_KNOWN,
+    UNKNOWN,
+    Dialect,
+    Effect,
+    Expr,
+    Fact,
+    Facts,
+    Node,
+    Op,
+    Value,
+)
+from tensorplan.ir.dims import at_least, maximum
 from tensorplan.ops.control import Branch, Loop
 from tensorplan.ops.dataflow import Merge
 from tensorplan.ops.datasets import Applying, Batch
-from tensorplan.ops.movement import Expand
-from tensorplan.ops.routes import Routes
+from tensorplan.ops.elementwise import Cast, Elementwise
+from tensorplan.ops.functions import FUNCTIONS
+from tensorplan.ops.movement import Concat, Expand, Movement, Pad
+from tensorplan.ops.rearranging import Stack
 from tensorplan.ops.shapes import either
+from tensorplan.ops.sources import Measure
 from tensorplan.ops.views import View
 
 _RECIPE_DEPTH = 6
@@ -30,8 +46,13 @@ class ShapeDomain:
     unknown = NOTHING_KNOWN
     absent = ABSENT
 
-    def __init__(self, table: Symbols, stored: StoredShapes | None) -> None:
-        self._table, self._stored = table, stored
+    is_strict = False
+
+    def __init__(
+        self, table: Symbols, stored: StoredShapes | None, dialect: Dialect | None = None
+    ) -> None:
+        """With a `dialect`, its runtime has the last word on a node that the rules refuse."""
+        self._table, self._stored, self._dialect = table, stored, dialect
         self._results: dict[tuple[Op, int, tuple[Fact, ...]], tuple[Facts, bool]] = {}
         self.loops: dict[Visit[Fact], LoopShapes] = {}
         self.routes = cache(Routes)
@@ -40,14 +61,33 @@ class ShapeDomain:
         return value.data.fact if value.data else NOTHING_KNOWN
 
     def rule(self, node: Node, inputs: Sequence[Fact], frame: Frame[Fact]) -> Facts:
-        if isinstance(node.spec, Merge):
+        spec = node.spec
+        if isinstance(spec, Merge):
             inputs = self._living(node, inputs, frame)
+        elif isinstance(spec, Elementwise) and FUNCTIONS[spec.function].is_test:
+            inputs = list(map(_compared, node.inputs, inputs))
         try:
             return self._applied(node, inputs, frame)
-        except ShapeError:
-            if not self.routes(frame.graph).is_dead(node, frame.facts):
+        except ShapeError as error:
+            unknown = [NOTHING_KNOWN] * len(node.outputs)
+            if self.routes(frame.graph).is_dead(node, frame.facts):
+                return unknown
+            if (found := self._second_opinion(error, node, inputs, frame)) is None:
                 raise
-            return [NOTHING_KNOWN] * len(node.outputs)
+            return self._completed(node, frame, [*found, *unknown][: len(unknown)], False)
+
+    def _second_opinion(
+        self, error: ShapeError, node: Node, inputs: Facts, frame: Frame[Fact]
+    ) -> Facts | None:
+        """Runtimes take some nodes that the specification does not. Asking one is slow, so the
+        families' own rules are trusted to rule out one side of a branch."""
+        is_trusted = node.spec.is_complete and _is_optional(frame)
+        if self._dialect is None or is_trusted or isinstance(error, ContradictionError):
+            return None
+        return self._dialect.probe(node, inputs)
+
+    def evaluate(self, spec: Op, inputs: Facts) -> Facts:
+        return apply(spec, inputs)
 
     def _living(self, merge: Node, inputs: Facts, frame: Frame[Fact]) -> Facts:
         routes, pairs = self.routes(frame.graph), zip(merge.inputs, inputs, strict=True)
@@ -57,7 +97,7 @@ class ShapeDomain:
         key = node.spec, len(node.outputs), tuple(inputs)
         if (result := self._results.get(key)) is None:
             with _blaming(node, inputs):
-                outputs = [*apply(node.spec, inputs), *[NOTHING_KNOWN] * key[1]][: key[1]]
+                outputs = [*self.evaluate(node.spec, inputs), *[NOTHING_KNOWN] * key[1]][: key[1]]
             depends_on_data = _has_unknown_dims(outputs) and all(fact.is_known for fact in inputs)
             result = self._results[key] = outputs, depends_on_data
         return self._completed(node, frame, *result)
@@ -80,12 +120,12 @@ class ShapeDomain:
     def _enter(self, visit: Visit[Fact], spec: Op) -> None:
         if isinstance(spec, Loop):
             if not visit.passes:
-                self.loops[visit] = LoopShapes(visit, spec, self._table)
+                self.loops[visit] = LoopShapes(visit, spec, self._table, is_strict=self.is_strict)
             self.loops[visit].enter()
         elif isinstance(spec, Applying):
             stages.enter(visit)
-        elif isinstance(spec, Branch) and isinstance(choice := visit.inputs[0].item, int):
-            visit.active = [spec.taken(choice)]
+        elif isinstance(spec, Branch) and (taken := spec.taken(visit.inputs[0])) is not None:
+            visit.active = [taken]
 
     def merge(self, visit: Visit[Fact], results: Sequence[Fact]) -> Fact:
         spec = visit.node.spec
@@ -139,6 +179,36 @@ class ShapeDomain:
 
 def _has_unknown_dims(facts: Facts) -> bool:
     return any(fact.shape and UNKNOWN in fact.shape for fact in facts)
+
+
+def _is_optional(frame: Frame[Fact]) -> bool:
+    """Whether a frame is inside a branch that has another side left."""
+    caller = frame.caller
+    if caller is None:
+        return False
+    has_other = isinstance(caller.node.spec, Branch) and len(caller.active) > 1
+    return has_other or _is_optional(caller.frame)
+
+
+def _compared(value: Value | None, fact: Fact) -> Fact:
+    """Exporters ask whether a size is -1 before every Expand. It never is, but bounds cannot show
+    that of a formula such as `h - 2`. A difference of two sizes may be -1 all the same."""
+    is_doubted = any(isinstance(e, Expr) and e.bounds.lo < 0 for e in fact.value or ())
+    if not (fact.value and is_doubted and _holds_sizes(value, _RECIPE_DEPTH)):
+        return fact
+    return fact.holding(maximum(e, 0) if isinstance(e, Expr) else e for e in fact.value)
+
+
+def _holds_sizes(value: Value | None, depth: int) -> bool:
+    """Whether each formula in a tensor is a dim that was read from a shape, and only moved."""
+    if value is None or value.data:
+        return True
+    if (node := value.producer) is None or not depth:
+        return False
+    if isinstance(node.spec, Movement | View | Cast):
+        moved = node.inputs if isinstance(node.spec, Concat | Stack) else node.inputs[:1]
+        return not isinstance(node.spec, Pad) and all(_holds_sizes(v, depth - 1) for v in moved)
+    return isinstance(node.spec, Measure)
 
 
 def _recipe(node: Node, frame: Frame[Fact], depth: int) -> Hashable:

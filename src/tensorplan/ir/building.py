@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 from tensorplan.errors import UsageError
@@ -51,13 +51,20 @@ class Builder:
     declares_types: ClassVar[bool] = False
     """Whether a file stores the type of every tensor, so that new values need theirs declared."""
 
+    prefers_initializers: ClassVar[bool] = False
+    """Whether a Constant node may be written as an initializer, which takes less room."""
+
     def defaults(self, node: Node) -> Mapping[str, Attribute]:
         """What the format gives the attributes that a node leaves out, where that is known."""
         return {}
 
-    def is_exact(self, node: Node) -> bool:
-        """Whether the node's spec says all that it computes. LogSoftmax's does not."""
-        return False
+    def seed_attributes(self, node: Node, seed: int) -> Mapping[str, Attribute]:
+        """The attributes that make a random node draw the same numbers in every session."""
+        return {} if node.op.startswith("Stateless") else {"seed": seed, "seed2": seed}
+
+    def attribute_names(self, op: str) -> Collection[str] | None:
+        """All that an op may have, in any version. None if the format does not list them."""
+        return None
 
     def form(self, request: Request) -> Form | None:
         """The one standard op that does what is asked, if this version of the format has it."""

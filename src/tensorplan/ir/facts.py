@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from math import copysign
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,32 @@ class Ratio(NamedTuple):
 
 
 Element: TypeAlias = Dim | float | Ratio
+_Element = TypeVar("_Element")
+
+
+class _NegativeZero(float):
+    """-0.0, unequal to 0.0. Equal facts and specs share results, and 1/x tells the two apart."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is self
+
+    def __ne__(self, other: object) -> bool:
+        return other is not self
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __reduce__(self) -> str:
+        return "_NEGATIVE_ZERO"
+
+
+_NEGATIVE_ZERO = _NegativeZero(-0.0)
+
+
+def signed(element: _Element) -> _Element | float:
+    """The element, in a form that does not equal a zero of the other sign."""
+    is_negative_zero = isinstance(element, float) and not element and copysign(1, element) < 0
+    return _NEGATIVE_ZERO if is_negative_zero else element
 
 
 class Fact(NamedTuple):
@@ -174,7 +201,7 @@ class Fact(NamedTuple):
         return self.like(None if self.shape is None else (UNKNOWN,) * len(self.shape))
 
     def holding(self, elements: Iterable[Element]) -> Fact:
-        value = tuple(elements)
+        value = tuple(map(signed, elements) if self.dtype.is_float else elements)
         nothing_known = value and all(element is UNKNOWN for element in value)
         return Fact(self.dtype, self.shape, None if nothing_known else value, self.parts)
 

@@ -11,7 +11,8 @@ from tensorplan.files import ModelFiles
 from tensorplan.ir.building import Builder
 from tensorplan.ir.data import Data
 from tensorplan.ir.dims import UNKNOWN
-from tensorplan.ir.facts import Fact
+from tensorplan.ir.dtypes import DType
+from tensorplan.ir.facts import Fact, Facts
 from tensorplan.ir.op import Op
 
 
@@ -50,6 +51,7 @@ class Value:
     is_resizable: bool = False  # an input whose declared dims are only a default
     alias: str | None = None  # of an input: what a signature calls it, which users may type too
     open_axes: tuple[int, ...] = ()  # of a resizable input: those that the file expects to change
+    dim_aliases: Mapping[str, str] | None = None  # of an input: symbols, by the file's own names
     source: object = None
 
     @property
@@ -59,6 +61,11 @@ class Value:
         for axis in self.open_axes:
             fact = fact and fact.with_dim(axis, UNKNOWN)
         return fact
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether a caller may leave this input out: it has a default, or an optional type."""
+        return bool(self.data or (self.declared and self.declared.dtype is DType.OPTIONAL))
 
     @property
     def unsized_axes(self) -> list[int]:
@@ -84,6 +91,7 @@ class Node:
     bodies: tuple[Graph, ...] = ()  # subgraphs, or the functions that it calls
     after: tuple[Node, ...] = ()  # control edges
     source: object = None  # the file's record, from which a writer copies what did not change
+    origins: tuple[Node, ...] = ()  # of a node that a pass made: the file's nodes that it replaces
 
     @property
     def label(self) -> str:
@@ -154,6 +162,9 @@ class Dialect(Protocol):
     def bind(self, node: Node) -> Op:
         """Decodes a native node into its family's spec."""
 
+    def probe(self, node: Node, inputs: Facts) -> Facts | None:
+        """What the format's runtime makes of one node. None if it refuses, or is not asked."""
+
     def write(self, model: Model, path: Path) -> None:
         """Saves a model atomically, with any weights that live outside it."""
 
@@ -169,6 +180,7 @@ class Model:
     source: object = None
     path: Path | None = None  # the local file that holds just this model, if one does
     files: ModelFiles = field(default_factory=ModelFiles)
+    signature: str | None = None  # the entry point that was asked for
 
     def graphs(self) -> Iterable[Graph]:
         """The main graph, every subgraph, and every function, called or not."""
@@ -176,3 +188,8 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<{self.dialect.name} model {self.origin!r}, {len(self.graph.nodes)} nodes>"
+
+
+def origins_of(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """The file's nodes that some nodes stand for, each once."""
+    return tuple(dict.fromkeys(origin for node in nodes for origin in node.origins or (node,)))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Flag, auto
-from typing import ClassVar, NamedTuple, TypeAlias, TypeVar, dataclass_transform
+from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -58,7 +58,7 @@ NO_WORK = Work(read_bytes=0, written_bytes=0)
 NOT_COUNTED = NO_WORK._replace(is_counted=False)
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def family(cls: _Family) -> _Family:
     """Declares an op family. Specs are immutable and hashable, so rules can be memoized."""
     dataclass(frozen=True)(cls)
@@ -75,6 +75,17 @@ class Op:
 
     activation: str | None = None
     """An elementwise function that is fused onto the first output."""
+
+    is_stand_in: bool = False
+    """Whether a binding borrows the family for its shapes and costs alone, as QLinearConcat does
+    Concat. The NumPy rule is then not the op's."""
+
+    held_parameters: int = 0
+    """The learned float32 numbers that the node keeps in attributes, as a decision tree does."""
+
+    is_complete: ClassVar[bool] = False
+    """Whether the family's fields can say all that an op computes. Softmax's cannot tell it from
+    LogSoftmax."""
 
     arity: ClassVar[int | None] = 1
     """The number of operands, or None for any. Those left out are ABSENT."""
@@ -95,6 +106,14 @@ class Op:
     def effects(self) -> Effect:
         return Effect.NONE
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the spec says all that the node computes, so that rewrites may rely on it."""
+        return self.is_complete and not self.is_stand_in
+
+    def as_stand_in(self) -> Self:
+        return replace(self, is_stand_in=True)
+
     def operands(self, inputs: Facts) -> Facts:
         """The family's operands, from the facts of the node's own inputs."""
         if self.wiring is not None:
@@ -114,6 +133,17 @@ class Op:
         """The outputs' types, or ShapeError. Those past the end of the list are unknown."""
         return []
 
+    def guaranteed(self, operands: Facts, outputs: Facts) -> Facts:
+        """`infer`'s outputs, with UNKNOWN for each dim whose formula fails at some odd size.
+
+        `infer` gives the formulas that people expect. Rewrites need those that always hold.
+        """
+        return outputs
+
+    def positive_dims(self, operands: Facts, outputs: Facts) -> Iterable[Dim]:
+        """Formulas that are at least 1 in every run, because the op fails otherwise."""
+        return ()
+
     def work(self, operands: Facts, outputs: Facts) -> Work | None:
         """None means no rule. Unknown shapes have been replaced by their smallest."""
         return None
@@ -122,9 +152,17 @@ class Op:
         """The ranks that `work` needs its first operands to have."""
         return ()
 
-    def packing(self, operand: int) -> int:
+    def packing(self, operand: int, dtype: DType) -> int:
         """How many weights share one stored element of an operand."""
         return 1
+
+    def shared_buffers(self, operands: Facts, outputs: Facts) -> Mapping[int, int]:
+        """For each output that needs no memory of its own, the operand whose buffer it is."""
+        return {0: 0} if self.is_view else {}
+
+    def lookup(self, operands: Facts) -> tuple[int, Dim] | None:
+        """The operand that holds indices into a table, and the length of that table."""
+        return None
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
         """The NumPy rule, given the outputs' static types."""

@@ -10,12 +10,13 @@ from threading import Lock, Thread
 import numba
 import numpy as np
 
+from tensorplan.cpus import usable_cpus
 from tensorplan.ir import Array
 from tensorplan.kernels.buffers import Ring
 from tensorplan.kernels.layout import Layout
 from tensorplan.kernels.loops import gather_all, gather_share
 
-_THREADS: int = numba.config.NUMBA_NUM_THREADS  # the CPUs that this process may use
+_THREADS: int = min(numba.config.NUMBA_NUM_THREADS, usable_cpus())
 _LOOKUP_BYTES = 32  # a lookup takes about as long as copying this much
 _THREAD_BYTES = 2 << 20  # the work that pays for waking a thread
 _STEP_BYTES = 512 << 10

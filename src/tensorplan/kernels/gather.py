@@ -26,6 +26,9 @@ def gather_nd(params: Any, indices: Any, batch_dims: int = 0) -> Any:
 def gather(params: Any, indices: Any, batch_dims: int, wraps: bool) -> Any:
     """`gather_nd`, which refuses negative indices unless it `wraps`."""
     arrays, kernel = _device_for(params.__class__)
+    if arrays is not np and params.device.id != arrays.cuda.Device().id:
+        with params.device:  # or the result and the launch would be on another GPU
+            return gather(params, indices, batch_dims, wraps)
     params, indices = arrays.asarray(params), arrays.asarray(indices)
     shape, lookups = params.shape, indices.shape
     if (

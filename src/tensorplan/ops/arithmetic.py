@@ -125,12 +125,6 @@ def greater(a: Dim, b: Dim) -> Dim:
 
 
 def differ(a: Dim, b: Dim) -> Dim:
-    # Exporters ask whether a size is -1 before every Expand. It never is, but bounds cannot show
-    # that of a formula such as `(h - 3)//2`.
-    if -1 in (a, b) and UNKNOWN not in (a, b) and Expr in (type(a), type(b)):
-        size = b if a == -1 else a
-        if at_least(0, size) is not True:
-            return 1
     return greater(a, b) + greater(b, a)
 
 

@@ -7,7 +7,6 @@ from tensorplan.ops.functions import weight
 FAKE_QUANTIZE = Pointwise(weight("clip", "sub", "mul", "round", "mul", "add"))
 L2_NORMALIZE = Pointwise(weight("square", "add", "mul"))
 LOG_CUM_SUM_EXP = Pointwise(weight("max", "exp", "log1p", "add"))
-ROTARY_EMBEDDING = Pointwise(weight("mul", "mul", "add"))
 COMPLEX_ABS_WEIGHT = weight("square", "square", "add", "sqrt")
 
 

@@ -31,6 +31,8 @@ def any_item(sequence: Fact) -> Fact:
 
 @family
 class Container(Op):
+    is_complete = True
+
     def work(self, operands: Facts, outputs: Facts) -> Work:
         return NO_WORK
 
@@ -105,6 +107,7 @@ class SplitToSequence(Op):
     keep_dims: bool = True
     arity = 2
     data = slice(1)
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         x, sizes = operands

@@ -1,8 +1,10 @@
 """Ops with subgraphs. A spec says how its bodies are wired; the solver does the rest."""
 
+from dataclasses import field
 from typing import ClassVar, NamedTuple
 
-from tensorplan.ir import NO_WORK, Facts, Op, Work, family
+from tensorplan.ir import NO_WORK, Dim, Fact, Facts, Op, Work, family
+from tensorplan.ir.dims import is_positive, regardless_of_emptiness
 
 
 class Ports(NamedTuple):
@@ -24,10 +26,19 @@ def leading(bound: int, length: int) -> tuple[int | None, ...]:
 @family
 class Control(Op):
     ports: tuple[Ports, ...]  # one for each of the node's bodies
+    tests_size: bool = field(default=False, kw_only=True)  # see `truth`
     arity: ClassVar[int | None] = None
+
+    is_complete = True
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         return NO_WORK  # the nodes inside do it
+
+    def truth(self, condition: Fact) -> Dim:
+        """With `tests_size`, as in TensorFlow, a tensor with axes is true unless it is empty."""
+        if self.tests_size and condition.shape != ():
+            return regardless_of_emptiness(is_positive, condition.size)
+        return condition.item
 
 
 @family
@@ -45,8 +56,10 @@ class Branch(Control):
     by_index: bool = False
     by_batch_size: bool = False  # one body for each batch size: a result is the largest of them
 
-    def taken(self, choice: int) -> int:
-        """The body that runs when the first input is `choice`."""
+    def taken(self, condition: Fact) -> int | None:
+        """The body that runs, if the first input tells."""
+        if not isinstance(choice := self.truth(condition), int):
+            return None
         index = choice if self.by_index else int(not choice)
         return index if 0 <= index < len(self.ports) else len(self.ports) - 1
 

@@ -1,11 +1,11 @@
 """Convolutions, in any layout."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum
 
 from tensorplan.errors import ShapeError
 from tensorplan.ir import NOT_COUNTED, Dim, Fact, Facts, Op, Shape, Work, family
-from tensorplan.ir.dims import maximum, product, total
+from tensorplan.ir.dims import maximum, minimum, product, total
 from tensorplan.ops.functions import weight
 from tensorplan.ops.shapes import agree, elements_of
 from tensorplan.ops.window import Window
@@ -35,6 +35,7 @@ class Convolution(Op):
     groups: int | None = 1  # None: as many as the channels imply
     arity = 4
     data = slice(3)
+    is_complete = True
 
     def ranks(self, operands: Facts) -> Sequence[int | None]:
         x, weights = operands[:2]
@@ -73,6 +74,11 @@ class Conv(Convolution):
             raise ShapeError("the filter is larger than the padded input")
         channels = outputs * inputs if self.multiplies else outputs
         return [result.like(self.window.join(image.batch, channels, spatial))]
+
+    def positive_dims(self, operands: Facts, outputs: Facts) -> Iterable[Dim]:
+        """Only ONNX's layout is known to refuse an image that is smaller than the filter."""
+        is_strict = self.filter is Filter.OIHW and outputs[0].shape
+        return self.window.split(outputs[0].shape or ()).spatial if is_strict else ()
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         image = self.window.split(operands[0].shape or ())
@@ -116,8 +122,9 @@ class ConvTranspose(Convolution):
         extras = self.output_padding or (0,) * len(sizes)
         if len(extras) != len(sizes):
             raise ShapeError(f"output_padding must cover {len(sizes)} spatial axes")
+        # ONNX Runtime does not pad out a filter that is shorter than its stride.
         return tuple(
-            size * axis.stride
+            (size - 1) * axis.stride + minimum(axis.stride, axis.extent + extra)
             if self.window.same
             else (size - 1) * axis.stride + axis.extent + extra - axis.before - axis.after
             for size, axis, extra in zip(sizes, self.window.axes(kernel), extras, strict=True)
@@ -152,3 +159,20 @@ class ScaledConv(Op):
         return work._replace(
             ops=work.ops + total(stages), written_bytes=result.nbytes, stages=stages
         )
+
+
+@family
+class CausalConv(Op):
+    """x [batch, channels, length], depthwise weights, bias. Gives a tensor like x, and the last
+    samples, which the next call goes on from."""
+
+    dilation: int = 1
+    arity = 3
+
+    def infer(self, operands: Facts) -> Facts:
+        x, weights, _ = operands
+        return [x.typed(), x.with_dim(-1, (weights.dim(-1) - 1) * self.dilation)]
+
+    def work(self, operands: Facts, outputs: Facts) -> Work:
+        x, weights, bias = operands
+        return Work.of_macs(x.size * weights.dim(-1), x.dtype, x.size * bias.present)

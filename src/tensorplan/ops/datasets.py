@@ -55,6 +55,8 @@ class Stage(Op):
 
     declared: tuple[Fact, ...] = field(default=(), kw_only=True)  # an element, as the file has it
 
+    is_complete = True
+
     def length(self, operands: Facts) -> Dim:
         return operands[0].size
 

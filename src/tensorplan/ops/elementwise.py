@@ -51,6 +51,7 @@ class Elementwise(Op):
     function: str
     parameters: tuple[float, ...] = ()
     arity = None
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         function, present = FUNCTIONS[self.function], [fact for fact in operands if fact.present]
@@ -69,12 +70,14 @@ class Elementwise(Op):
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
         rule = FUNCTIONS[self.function].arrays
-        return rule and [np.asarray(rule(*operands, *self.parameters))]
+        result = rule and rule(*operands, *self.parameters)
+        return None if result is None else [np.asarray(result)]
 
     def evaluate_dims(self, operands: Arrays, facts: Facts, outputs: Facts) -> Arrays | None:
         function = FUNCTIONS[self.function]
         rule = function.floats if facts[0].dtype.is_float else function.integers
-        return rule and _each(rule, *operands)
+        is_mixed = any(fact.dtype.is_float != facts[0].dtype.is_float for fact in facts)
+        return _each(rule, *operands) if rule and not is_mixed else None
 
     def value_range(self, operands: Facts, ranges: Sequence[Interval]) -> Interval:
         rule = FUNCTIONS[self.function].ranges
@@ -87,13 +90,17 @@ class Clip(Elementwise):
 
     function: str = "clip"
 
+    def infer(self, operands: Facts) -> Facts:
+        (result,) = super().infer(operands)
+        return [result.like(operands[0].shape)]  # a bound of shape [1] adds no axis
+
     def evaluate_dims(self, operands: Arrays, facts: Facts, outputs: Facts) -> Arrays | None:
         if facts[0].dtype.is_float:
             return None
         result = operands[:1]
         for bound, limited in zip(operands[1:], (maximum, minimum), strict=False):
             result = _each(limited, result[0], bound) if bound.size else result
-        return result
+        return [result[0].reshape(operands[0].shape)]
 
     def value_range(self, operands: Facts, ranges: Sequence[Interval]) -> Interval:
         result = ranges[0]
@@ -132,6 +139,7 @@ class Cast(Op):
 
     arity = 2
     data = slice(1)
+    is_complete = True
 
     @classmethod
     def to(cls, dtype: DType) -> "Cast":
@@ -150,8 +158,14 @@ class Cast(Op):
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
         # Formats differ from NumPy on strings, and on how narrow floats saturate.
-        is_plain = operands[0].dtype.kind in "biuf" and outputs[0].dtype.is_native
-        return [operands[0].astype(outputs[0].dtype.numpy)] if is_plain else None
+        x, dtype = operands[0], outputs[0].dtype
+        if x.dtype.kind not in "biuf" or not dtype.is_native:
+            return None
+        if x.dtype.kind == "f" and dtype.is_integer:  # out of range, each processor has its way
+            whole = np.trunc(x.astype(np.float64))
+            if not ((whole >= dtype.range.lo) & (whole < dtype.range.hi + 1.0)).all():
+                return None
+        return [x.astype(dtype.numpy)]
 
     def evaluate_dims(self, operands: Arrays, facts: Facts, outputs: Facts) -> Arrays | None:
         dtype = outputs[0].dtype
@@ -177,6 +191,7 @@ class Where(Op):
     """condition, a, b."""
 
     arity = 3
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         return [Fact(common_dtype(operands[1:]), broadcast(*(fact.shape for fact in operands)))]
@@ -222,6 +237,7 @@ class Dropout(Op):
     mask_is_boolean: bool = True
     arity = 3
     data = slice(1)
+    is_complete = True
 
     @property
     def effects(self) -> Effect:
@@ -249,3 +265,16 @@ class Pointwise(Op):
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         return Work(operands[0].size * self.ops_per_element)
+
+
+@family
+class GatedHalves(Op):
+    """x. One half of its last axis gates the other."""
+
+    ops_per_element: int
+
+    def infer(self, operands: Facts) -> Facts:
+        return [operands[0].with_dim(-1, operands[0].dim(-1) // 2)]
+
+    def work(self, operands: Facts, outputs: Facts) -> Work:
+        return Work(self.infer(operands)[0].size * self.ops_per_element)

@@ -37,6 +37,20 @@ def _divide(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
+def _power(base: Array, exponent: Array) -> Any:
+    """None where runtimes and NumPy part: runtimes raise integers by way of float64."""
+    result = np.power(base.astype(np.float64), exponent.astype(np.float64))
+    if base.dtype.kind == "f":
+        return result
+    is_exact = (exponent >= 0).all() and (abs(result) < min(2**53, np.iinfo(base.dtype).max)).all()
+    return result if is_exact else None
+
+
+def _by_nonzero(divide: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
+    """NumPy gives 0 for an integer divided by 0, where runtimes fail."""
+    return lambda a, b: None if b.dtype.kind in "iu" and not b.all() else divide(a, b)
+
+
 def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x))
 
@@ -50,8 +64,13 @@ def _gelu_tanh(x: Array) -> Any:
 
 
 def _clip(x: Array, low: Array | None = None, high: Array | None = None) -> Any:
-    x = x if low is None or not np.size(low) else np.maximum(x, low)
-    return x if high is None or not np.size(high) else np.minimum(x, high)
+    """A bound that is left out is the type's last finite number, so infinity does not pass."""
+    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    least, most = (
+        limit if bound is None or not np.size(bound) else bound
+        for bound, limit in ((low, limits.min), (high, limits.max))
+    )
+    return np.minimum(np.maximum(x, least), most).reshape(x.shape)
 
 
 def _test(arrays: Callable[..., Any], integers: Callable[..., Element] | None = None) -> Function:
@@ -111,16 +130,18 @@ _UNARY = {
 _BINARY = {
     "sub": Function(1, np.subtract, operator.sub, formulas.subtract_floats, operator.sub),
     "mul": Function(1, np.multiply, operator.mul, formulas.multiply_floats, operator.mul),
-    "div": Function(_DIV, _divide, formulas.truncating_divide, formulas.divide_floats),
-    "floor_div": Function(_DIV, np.floor_divide, formulas.floor_divide, ranges=operator.floordiv),
-    "mod": Function(8, np.mod, formulas.floor_mod, ranges=operator.mod),
-    "fmod": Function(8, np.fmod, formulas.truncating_mod),
-    "pow": Function(2 * _EXP + 1, np.power, formulas.power),
+    "div": Function(_DIV, _by_nonzero(_divide), formulas.truncating_divide, formulas.divide_floats),
+    "floor_div": Function(
+        _DIV, _by_nonzero(np.floor_divide), formulas.floor_divide, ranges=operator.floordiv
+    ),
+    "mod": Function(8, _by_nonzero(np.mod), formulas.floor_mod, ranges=operator.mod),
+    "fmod": Function(8, _by_nonzero(np.fmod), formulas.truncating_mod),
+    "pow": Function(2 * _EXP + 1, _power, formulas.power),
     "quantized_binary": Function(9),  # two operands to real numbers, one op, and back
     "squared_difference": Function(2, lambda a, b: np.square(a - b)),
     "atan2": Function(_EXP + _DIV, np.arctan2),
     "div_no_nan": Function(_DIV + 1),
-    "truncate_div": Function(_DIV + 1, lambda a, b: np.trunc(a / b)),
+    "truncate_div": Function(_DIV + 1, lambda a, b: np.trunc(_divide(a, b))),
     "complex": Function(1),
     "mul_no_nan": Function(2),
     "xlogy": Function(_EXP + 2),

@@ -32,3 +32,19 @@ class DecodeImage(Op):
 
     def infer(self, operands: Facts) -> Facts:
         return [Fact(self.dtype, (UNKNOWN, UNKNOWN, self.channels or UNKNOWN))]
+
+
+@family
+class Regions(Op):
+    """Images with their channels first, a row for each region, and the size of a result."""
+
+    ops_per_element: int
+    arity = 3
+    data = slice(2)
+
+    def infer(self, operands: Facts) -> Facts:
+        images, regions, size = operands
+        return [images.like((regions.dim(0), images.dim(1), *elements_of(size, 2, "sizes")))]
+
+    def work(self, operands: Facts, outputs: Facts) -> Work:
+        return Work(self.infer(operands)[0].size * self.ops_per_element)

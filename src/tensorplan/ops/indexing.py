@@ -1,9 +1,12 @@
 """Ops that read or write the elements at given indices."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from tensorplan.errors import ShapeError
+from tensorplan.errors import ContradictionError, ShapeError
 from tensorplan.ir import NOT_COUNTED, Array, Arrays, Dim, Facts, Op, Work, axis_of, family
+from tensorplan.ir.dims import at_least
 from tensorplan.ops.movement import Movement
 from tensorplan.ops.shapes import agree
 
@@ -32,9 +35,17 @@ class Gather(Movement):
         length = table.shape[axis]
         for index in indices.ints or ():
             if isinstance(length, int) and not -length <= index < length:
-                raise ShapeError(f"index {index} is out of range for an axis of {length}")
+                raise ContradictionError(f"index {index} is out of range for an axis of {length}")
         picked = indices.shape[self.batch_dims :]
         return [table.like((*table.shape[:axis], *picked, *table.shape[axis + 1 :]))]
+
+    def positive_dims(self, operands: Facts, outputs: Facts) -> Iterable[Dim]:
+        table, indices, _ = operands
+        is_read = self.axis is not None and at_least(indices.size, 1)
+        return [table.dim(self.axis or 0)] if is_read else ()
+
+    def lookup(self, operands: Facts) -> tuple[int, Dim] | None:
+        return None if self.axis is None else (1, operands[0].dim(self.axis))
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         return lookup_work(outputs, operands[1].size)  # Grappler counts a byte an index

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorplan.errors import ShapeError
-from tensorplan.ir import Arrays, Dim, Fact, Facts, Op, Shape, Work, family
+from tensorplan.ir import Arrays, Dim, DType, Fact, Facts, Op, Shape, Work, family
 from tensorplan.ir.dims import maximum, product, total
 from tensorplan.ops.shapes import agree, broadcast, elements_of
 
@@ -24,6 +24,7 @@ class MatMul(Op):
     arity = 4
     data = slice(3)
     takes_scalars = False
+    is_complete = True
 
     def _matrices(self, a: Shape, b: Shape) -> tuple[Shape, Shape, Shape]:
         """The batch dims, then a's (rows, inner) and b's (inner, columns), less a vector's 1."""
@@ -83,7 +84,7 @@ class PackedMatMul(Op):
         unpacking = self.inner * self.columns
         return Work.of_macs(a.with_dim(-1, self.inner).size * self.columns, a.dtype, unpacking)
 
-    def packing(self, operand: int) -> int:
+    def packing(self, operand: int, dtype: DType) -> int:
         return max(8 // max(self.bits, 1), 1) if operand == 1 else 1
 
 
@@ -131,3 +132,22 @@ class SparseMatMul(Op):
         met = dense.like((sparse[1].size, dense.dim(0 if self.transpose_b else 1)))
         read = total(fact.nbytes for fact in (*sparse, met))
         return Work.of_macs(met.size, dense.dtype)._replace(read_bytes=read)
+
+
+@family
+class Distances(Op):
+    """Two matrices. Gives the distance from each row of the first to each row of the second."""
+
+    arity = 2
+
+    def infer(self, operands: Facts) -> Facts:
+        (rows, width), (others, other_width) = (operand.dims(2) for operand in operands)
+        agree(width, other_width, "the rows' lengths")
+        return [operands[0].like((rows, others))]
+
+    def ranks(self, operands: Facts) -> Sequence[int | None]:
+        return 2, 2
+
+    def work(self, operands: Facts, outputs: Facts) -> Work:
+        a, b = operands
+        return Work.of_macs(a.size * b.dim(0), a.dtype, 2 * (a.size + b.size + a.dim(0) * b.dim(0)))

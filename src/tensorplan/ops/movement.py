@@ -8,8 +8,8 @@ from operator import or_
 import numpy as np
 
 from tensorplan.errors import ShapeError
-from tensorplan.ir import Arrays, Dim, Fact, Facts, Interval, Op, Work, axis_of, family
-from tensorplan.ir.dims import ceil_div, total
+from tensorplan.ir import UNKNOWN, Arrays, Dim, Fact, Facts, Interval, Op, Work, axis_of, family
+from tensorplan.ir.dims import at_least, ceil_div, total
 from tensorplan.ops.shapes import (
     agree,
     agree_shapes,
@@ -17,6 +17,7 @@ from tensorplan.ops.shapes import (
     common_dtype,
     elements_of,
     given_axes,
+    unless_minus_one,
 )
 
 
@@ -25,6 +26,7 @@ class Movement(Op):
     """Its NumPy rule never looks at an element, so it moves formulas as well as numbers."""
 
     data = slice(1)
+    is_complete = True
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         return Work()
@@ -74,13 +76,33 @@ class Concat(Movement):
         # Runtimes skip an empty operand, whatever its other dims.
         parts = [part for part in operands if part.size != 0] or operands
         others = reduce(agree_shapes, (part.with_dim(self.axis, 0).shape for part in parts))
-        length = total(part.dim(self.axis) for part in parts)
+        rank = None if others is None else len(others)
+        length = total(part.dim(self.axis) for part in operands if part.rank in (None, rank))
         return [Fact(common_dtype(operands), others).with_dim(self.axis, length)]
 
-    def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays:
+    def guaranteed(self, operands: Facts, outputs: Facts) -> Facts:
+        """A part that may be empty says nothing of the other axes, unless all parts agree."""
+        shape = outputs[0].shape
+        if self.axis is None or shape is None or all(part.is_static for part in operands):
+            return outputs
+        filled = [part for part in operands if at_least(part.size, 1)] or operands
+        joined, dims = axis_of(self.axis, len(shape)), list(shape)
+        for axis in set(range(len(shape))) - {joined}:
+            sizes = {part.dim(axis) if part.rank == len(shape) else UNKNOWN for part in filled}
+            if filled is operands:
+                dims[axis] = UNKNOWN if len(sizes) > 1 else shape[axis]
+            elif shape[axis] not in sizes:
+                dims[axis] = filled[0].dim(axis)
+        return outputs if tuple(dims) == shape else [outputs[0].like(dims)]
+
+    def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
         if self.axis is None:
             return Concat(operands[-1].item()).evaluate(operands[:-1], outputs)
-        return [np.concatenate([part for part in operands if part.size] or operands, self.axis)]
+        parts = [part for part in operands if part.size] or operands
+        skipped = (part for part in operands if not part.size and part.ndim == parts[0].ndim)
+        if parts[0].size and any(part.shape[self.axis] for part in skipped):
+            return None  # runtimes leave a gap for it
+        return [np.concatenate(parts, self.axis)]
 
 
 @family
@@ -108,6 +130,9 @@ class Split(Movement):
             sizes[sizes.index(-1)] = length - total(sizes) - 1
         agree(length, total(sizes), "the axis and the sum of its parts")
         return [x.with_dim(axis, size) for size in sizes]
+
+    def guaranteed(self, operands: Facts, outputs: Facts) -> Facts:
+        return unless_minus_one(operands[1], outputs)
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays:
         axis = operands[2].item() if self.axis is None else self.axis
@@ -188,6 +213,8 @@ class Blocks(Movement):
     size: int
     to_depth: bool
     channels_last: bool = False
+
+    is_complete = False
 
     def infer(self, operands: Facts) -> Facts:
         if self.size < 1:

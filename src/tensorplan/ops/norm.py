@@ -40,6 +40,7 @@ class LayerNorm(Op):
     statistics: DType = DType.FLOAT32
     epsilon: float = 1e-5
     arity = 3
+    is_complete = True
 
     def _groups(self, x: Fact) -> Fact:
         if x.shape is None:
@@ -76,13 +77,17 @@ class SkipLayerNorm(Op):
 
 @family
 class EmbedLayerNorm(Op):
-    """ids, word table, segment table. Gives the normalized embeddings, lengths, and their sum."""
+    """ids, word table, segment table, and a tensor of the result's type for quantized tables.
 
-    arity = 3
+    Gives the normalized embeddings, lengths, and their sum.
+    """
+
+    arity = 4
 
     def infer(self, operands: Facts) -> Facts:
         batch, length = operands[0].dims(2)
-        embedded = operands[1].like((batch, length, operands[1].dim(-1)))
+        like = operands[3] if operands[3].present else operands[1]
+        embedded = like.like((batch, length, operands[1].dim(-1)))
         return [embedded, Fact(DType.INT32, (batch,)), embedded]
 
     def ranks(self, operands: Facts) -> Sequence[int | None]:
@@ -92,17 +97,20 @@ class EmbedLayerNorm(Op):
         ids, embedded = operands[0], self.infer(operands)[0]
         tables = 3 if operands[2].present else 2
         ops = (tables - 1) * embedded.size + norm_ops(embedded.size, ids.size)
-        return Work(ops, read_bytes=ids.nbytes + tables * embedded.nbytes)
+        return Work(ops, read_bytes=ids.nbytes + tables * embedded.typed(operands[1].dtype).nbytes)
 
 
 @family
 class GroupNorm(Op):
-    """x, channels first. Without `groups`, each channel is normalized alone."""
+    """x, channels first. Without `groups`, each channel is normalized alone.
+
+    A second output is what it normalized, where that is a sum.
+    """
 
     groups: int | None = None
 
     def infer(self, operands: Facts) -> Facts:
-        return [operands[0].typed()]
+        return [operands[0].typed()] * 2
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         (x,) = operands
@@ -117,6 +125,7 @@ class BatchNorm(Op):
     channel_axis: int = 1
     epsilon: float = 1e-5
     arity = 5
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         x, scale, _, mean, _ = operands

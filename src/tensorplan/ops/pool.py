@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tensorplan.ir import DType, Fact, Facts, Op, Work, family
+from tensorplan.ir import UNKNOWN, DType, Fact, Facts, Op, Work, family
 from tensorplan.ir.dims import maximum, product
 from tensorplan.ops.window import Window
 
@@ -25,6 +25,15 @@ class Pool(Op):
         pooled = self.window.positions(spatial, self.kernel) if self.kernel else [1] * len(spatial)
         result = x.like(self.window.join(batch, channels, pooled))
         return [result, result.typed(DType.INT64)]
+
+    def guaranteed(self, operands: Facts, outputs: Facts) -> Facts:
+        if not self.kernel or operands[0].shape is None:
+            return outputs
+        image, pooled = (self.window.split(x.shape or ()) for x in (operands[0], outputs[0]))
+        pairs = zip(pooled.spatial, self.window.is_regular(image.spatial, self.kernel), strict=True)
+        spatial = [dim if is_regular else UNKNOWN for dim, is_regular in pairs]
+        shape = self.window.join(pooled.batch, pooled.channels, spatial)
+        return [output.like(shape) for output in outputs]
 
     def ranks(self, operands: Facts) -> Sequence[int | None]:
         return [len(self.kernel) + 2 if self.kernel else operands[0].rank or 4]

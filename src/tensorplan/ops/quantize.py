@@ -1,6 +1,6 @@
 """Conversions between real numbers and their quantized form."""
 
-from tensorplan.ir import NOT_COUNTED, DType, Fact, Facts, Op, Work, family
+from tensorplan.ir import NOT_COUNTED, Dim, DType, Fact, Facts, Op, Work, family
 from tensorplan.ops.functions import weight
 from tensorplan.ops.indexing import Gather
 
@@ -75,3 +75,31 @@ class QuantizedLookup(Op):
             return NOT_COUNTED
         rows = outputs[0].typed(operands[0].dtype)
         return Work(rows.size * (1 + _DEQUANTIZE), read_bytes=rows.nbytes + operands[1].size)
+
+
+@family
+class BlockQuantizedLookup(Op):
+    """A table that is quantized in blocks, indices, and the blocks' scales. Gives real numbers."""
+
+    axis: int
+    packed_axis: int
+    per_element: int  # how many weights share one stored element, along `packed_axis`
+    arity = 3
+
+    def infer(self, operands: Facts) -> Facts:
+        table, indices, scales = operands
+        packing = self.per_element if table.dtype is DType.UINT8 else 1
+        unpacked = table.with_dim(self.packed_axis, table.dim(self.packed_axis) * packing)
+        lookup = Gather(self.axis)
+        return [lookup.infer(lookup.operands([unpacked, indices]))[0].typed(scales.dtype)]
+
+    def packing(self, operand: int, dtype: DType) -> int:
+        return self.per_element if operand == 0 and dtype is DType.UINT8 else 1
+
+    def lookup(self, operands: Facts) -> tuple[int, Dim] | None:
+        return 1, operands[0].dim(self.axis)
+
+    def work(self, operands: Facts, outputs: Facts) -> Work:
+        table, indices, scales = operands
+        rows = (fact.with_dim(self.axis, indices.size).nbytes for fact in (table, scales))
+        return Work(self.infer(operands)[0].size * _DEQUANTIZE, read_bytes=sum(rows) + indices.size)

@@ -47,6 +47,7 @@ class Reduce(Op):
     empty_is_noop: bool = False
     arity = 2
     data = slice(1)
+    is_complete = True
 
     def _axes(self, listed: Sequence[int], rank: int) -> Sequence[int]:
         return axes_of(listed, rank) if listed or self.empty_is_noop else range(rank)
@@ -122,6 +123,7 @@ class CumulativeSum(Op):
     reverse: bool = False
     arity = 2
     data = slice(1)
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         return [operands[0].typed()]

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from functools import cache
-from math import isfinite
+from math import frexp, isfinite
 
 import numpy as np
 
@@ -41,6 +41,15 @@ class Resize(Op):
         for axis, dim in zip(axes, new, strict=True):
             dims[axis] = dim
         return [x.like(dims)]
+
+    def guaranteed(self, operands: Facts, outputs: Facts) -> Facts:
+        """A fraction gives float32's sizes only on small images, unless it is a power of 2."""
+        x, scales, sizes = operands
+        is_exact = all(isinstance(s, float) and frexp(s)[0] == 0.5 for s in scales.value or ())
+        if sizes.size != 0 or is_exact or x.shape is None:
+            return outputs
+        pairs = zip(x.shape, outputs[0].shape or (), strict=True)
+        return [outputs[0].like(b if a == b or isinstance(b, int) else UNKNOWN for a, b in pairs)]
 
     def _fitted(self, old: Shape, wanted: Shape) -> Shape:
         if self.aspect == "stretch":

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
 
-from tensorplan.errors import ShapeError
+from tensorplan.errors import ContradictionError, ShapeError
 from tensorplan.ir import UNKNOWN, Dim, DType, Fact, Facts, Shape, axis_of
-from tensorplan.ir.dims import equal, maximum
+from tensorplan.ir.dims import broadcast as broadcast_dims
+from tensorplan.ir.dims import equal
 
 
 def agree(a: Dim, b: Dim, what: str = "dims") -> Dim:
@@ -35,19 +36,14 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
     if all(shape == known[0] for shape in known):
         return known[0] if known else ()
     columns = zip_longest(*map(reversed, known), fillvalue=1)
-    return tuple(reduce(_broadcast_dim, column) for column in columns)[::-1]
+    return tuple(map(_broadcast_column, columns))[::-1]
 
 
-def _broadcast_dim(a: Dim, b: Dim) -> Dim:
-    if a == b or b == 1:
-        return a
-    if a == 1:
-        return b
-    if isinstance(a, int) and isinstance(b, int):
-        raise ShapeError(f"cannot broadcast {a} with {b}")
-    if isinstance(a, int) or isinstance(b, int):
-        return a if isinstance(a, int) else b
-    return maximum(a, b)  # they are equal, or one of them is 1
+def _broadcast_column(column: Shape) -> Dim:
+    sizes = [dim for dim in dict.fromkeys(column) if isinstance(dim, int) and dim != 1]
+    if sizes[1:]:
+        raise ContradictionError(f"cannot broadcast {sizes[0]} with {sizes[1]}")
+    return sizes[0] if sizes else broadcast_dims(*column)
 
 
 def common_dtype(facts: Facts) -> DType:
@@ -82,6 +78,14 @@ def elements_of(fact: Fact, count: int, what: str) -> Shape:
 def as_shape(fact: Fact) -> Shape | None:
     """The shape that a tensor spells out. Only a vector of integers does."""
     return fact.elements if fact.rank == 1 and fact.dtype.is_integer else None
+
+
+def unless_minus_one(sizes: Fact, outputs: Facts) -> Facts:
+    """For ops that read a size of -1 as "the rest": a formula may come out as -1 too."""
+    formulas = (size for size in sizes.elements or () if not isinstance(size, int))
+    if all(size is UNKNOWN or equal(size, -1) is False for size in formulas):
+        return outputs
+    return [output.with_unknown_dims() for output in outputs]
 
 
 def with_axis(fact: Fact, axis: int, size: Dim) -> Fact:

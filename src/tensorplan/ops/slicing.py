@@ -8,9 +8,10 @@ import numpy as np
 from tensorplan.errors import ShapeError
 from tensorplan.ir import UNKNOWN, Arrays, Dim, Expr, Facts, Shape, Work, family
 from tensorplan.ir.dims import at_least, ceil_div, is_positive, maximum, minimum
+from tensorplan.limits import MAX_DIM
 from tensorplan.ops.indexing import lookup_work
 from tensorplan.ops.movement import Movement
-from tensorplan.ops.shapes import axes_of, elements_of
+from tensorplan.ops.shapes import axes_of, elements_of, unless_minus_one
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 OPEN = 2**31 - 1  # exporters write "to the end" as the largest int32 or int64
@@ -38,6 +39,11 @@ def _clamp(index: Dim, length: Dim, low: Dim, high: Dim) -> Dim:
     return minimum(maximum(index + is_positive(-index) * length, low), high)
 
 
+def _end(end: Dim, step: Dim) -> Dim:
+    """ONNX Runtime reads the largest integer as "to the end" in a backward slice too."""
+    return -MAX_DIM if end in (OPEN, MAX_DIM) and at_least(-1, step) else end
+
+
 @family
 class Slicing(Movement):
     def work(self, operands: Facts, outputs: Facts) -> Work:
@@ -61,7 +67,7 @@ class Slice(Slicing):
         strides = elements_of(steps, count, "steps") if steps.present else (1,) * count
         bounds = zip(starts.elements, elements_of(ends, count, "ends"), strides, strict=True)
         for axis, (start, end, step) in zip(listed, bounds, strict=True):
-            dims[axis] = slice_length(dims[axis], start, end, step)
+            dims[axis] = slice_length(dims[axis], start, _end(end, step), step)
         return [x.like(dims)]
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays:
@@ -70,7 +76,7 @@ class Slice(Slicing):
         for position, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
             axis = axes[position] if axes.size else position
             step = int(steps[position]) if steps.size else 1
-            index[axis] = slice(max(start, -x.shape[axis]), end, step)
+            index[axis] = slice(max(start, -x.shape[axis]), _end(end, step), step)
         return [x[tuple(index)]]
 
 
@@ -91,6 +97,9 @@ class SizedSlice(Slicing):
             if at_least(start, 0) is False or at_least(length, start + dims[-1]) is False:
                 raise ShapeError(f"cannot take {size} of {length} elements, from {start} on")
         return [x.like(dims)]
+
+    def guaranteed(self, operands: Facts, outputs: Facts) -> Facts:
+        return unless_minus_one(operands[2], outputs)
 
     def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays:
         spans = zip(operands[1].ravel().tolist(), outputs[0].static_shape, strict=True)

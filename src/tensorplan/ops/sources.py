@@ -36,6 +36,7 @@ class Constant(Op):
 
     tensor: Data | None
     arity = 0
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         return [self.tensor.fact if self.tensor else NOTHING_KNOWN]
@@ -50,6 +51,7 @@ class Measure(Op):
 
     dtype: DType = DType.INT64
     data = slice(0)
+    is_complete = True
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         return NO_WORK
@@ -116,6 +118,7 @@ class FillLike(Op):
 
     value: int = 0
     data = slice(0)
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         (x,) = operands
@@ -133,6 +136,7 @@ class Fill(Op):
 
     arity = 2
     data = slice(1, 2)
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         return [operands[1].like(operands[0].elements)]
@@ -155,6 +159,7 @@ class Range(Op):
     """start, limit, step."""
 
     arity = 3
+    is_complete = True
 
     def infer(self, operands: Facts) -> Facts:
         return [operands[0].like([_range_length(operands)])]

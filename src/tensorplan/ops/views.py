@@ -1,8 +1,9 @@
 """Ops that hand on their input's memory under another shape, and so do no work."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
-from tensorplan.errors import ShapeError
+from tensorplan.errors import ContradictionError, ShapeError
 from tensorplan.ir import (
     NO_WORK,
     UNKNOWN,
@@ -17,7 +18,7 @@ from tensorplan.ir import (
     Work,
     family,
 )
-from tensorplan.ir.dims import bounds, equal, product
+from tensorplan.ir.dims import at_least, bounds, equal, product
 from tensorplan.ops.shapes import agree_shapes, axes_of, with_axis, without_axis
 
 
@@ -25,6 +26,7 @@ from tensorplan.ops.shapes import agree_shapes, axes_of, with_axis, without_axis
 class View(Op):
     data = slice(1)
     is_view = True
+    is_complete = True
 
     def shape(self, operands: Facts) -> Sequence[Dim] | None:
         raise NotImplementedError
@@ -69,10 +71,10 @@ class Reshape(View):
         rest = product(dim for axis, dim in enumerate(dims) if axis not in open_axes)
         if not open_axes:
             if equal(x.size, rest) is False:
-                raise ShapeError(f"cannot reshape {x.size} elements to {dims}")
+                raise ContradictionError(f"cannot reshape {x.size} elements to {dims}")
         elif len(open_axes) == 1 and rest != 0:
             if isinstance(x.size, int) and isinstance(rest, int) and x.size % rest:
-                raise ShapeError(f"cannot reshape {x.size} elements to {dims}")
+                raise ContradictionError(f"cannot reshape {x.size} elements to {dims}")
             dims[open_axes[0]] = x.size // rest
         return [UNKNOWN if dim == -1 else dim for dim in dims]
 
@@ -80,6 +82,42 @@ class Reshape(View):
         if dim == 0 and self.zero_copies:
             return x.dim(axis)
         return UNKNOWN if not isinstance(dim, int) and bounds(dim).hi <= 0 else dim
+
+    def guaranteed(self, operands: Facts, outputs: Facts) -> Facts:
+        """A computed entry may come out as 0 or -1, and no size follows from a product of 0."""
+        x, target = operands
+        entries = target.elements
+        if entries is None or (x.is_static and target.ints is not None and x.size):
+            return outputs
+        dims = [self._certain(entry, axis, x) for axis, entry in enumerate(entries)]
+        if dims.count(UNKNOWN) == 1:
+            axis = dims.index(UNKNOWN)
+            others = dims[:axis] + dims[axis + 1 :]
+            is_stated = entries[axis] == -1
+            may_be_zero = Counter(dim for dim in others if not at_least(dim, 1))
+            # Runtimes that allow a 0 beside a -1 leave the 0s of both shapes out of the division.
+            zeros_cancel = may_be_zero == Counter(d for d in x.shape or () if not at_least(d, 1))
+            if not may_be_zero or (is_stated and (self.zero_copies or zeros_cancel)):
+                dims[axis] = x.size // product(others)
+        return outputs if tuple(dims) == outputs[0].shape else [x.like(dims)]
+
+    def _certain(self, entry: Dim, axis: int, x: Fact) -> Dim:
+        if isinstance(entry, int):
+            return UNKNOWN if entry == -1 else self._resolved(entry, axis, x)
+        if at_least(entry, 1):
+            return entry
+        if not (at_least(entry, 0) or entry in (x.shape or ())):
+            return UNKNOWN
+        if not self.zero_copies or (x.rank is not None and axis >= x.rank):
+            return entry
+        is_copy_zero_too = (x.dim(axis) // entry) * entry == x.dim(axis)
+        return entry if is_copy_zero_too else UNKNOWN
+
+    def positive_dims(self, operands: Facts, outputs: Facts) -> Iterable[Dim]:
+        entries = operands[1].elements or ()
+        if self.zero_copies and -1 in entries:
+            return (d for e, d in zip(entries, outputs[0].shape or (), strict=True) if e != -1)
+        return ()
 
 
 @family
@@ -177,6 +215,8 @@ class EnsureShape(View):
     """x, which must have the `expected` shape for the run to go on."""
 
     expected: Shape | None
+
+    is_complete = False
 
     def shape(self, operands: Facts) -> Sequence[Dim] | None:
         return agree_shapes(operands[0].shape, self.expected)

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from tensorplan.errors import ShapeError
 from tensorplan.ir import Dim, Shape
-from tensorplan.ir.dims import ceil_div, minimum
+from tensorplan.ir.dims import at_least, ceil_div, minimum
 
 
 class Image(NamedTuple):
@@ -34,6 +34,7 @@ class Window:
     same: Literal["upper", "lower"] | None = None  # keep the size; which end gets an odd pad
     ceil: bool = False
     channels_last: bool = False
+    truncates: bool = False  # as ONNX Runtime's pools do, so a window may overhang a small image
 
     def split(self, shape: Shape) -> Image:
         if len(shape) < 2:
@@ -69,10 +70,22 @@ class Window:
         axes = zip(spatial, kernel, self.axes(kernel), strict=False)
         return tuple(minimum(taps, size + axis.before + axis.after) for size, taps, axis in axes)
 
+    def is_regular(self, spatial: Shape, kernel: Shape) -> Iterator[bool]:
+        """For each axis, whether the formula of `positions` holds at every size."""
+        for size, taps, axis in zip(spatial, kernel, self.axes(kernel), strict=True):
+            if self.same:  # ONNX Runtime leaves the dilation out when it pads
+                yield not self.truncates or axis.extent == taps
+            else:
+                is_plain = not self.truncates or self.ceil or axis.stride == 1
+                fits = at_least(size + axis.before + axis.after, axis.extent)
+                yield is_plain or isinstance(size, int) or bool(fits)
+
     def _positions(self, size: Dim, axis: Axis) -> Dim:
         if self.same:
             return ceil_div(size, axis.stride)
         room = size + axis.before + axis.after - axis.extent
+        if self.truncates and not self.ceil and isinstance(room, int) and room < 0:
+            return 1 - -room // axis.stride
         if not self.ceil:
             return room // axis.stride + 1
         # Rounding up adds a window only if it starts on the data or the padding before it.

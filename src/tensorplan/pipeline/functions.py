@@ -131,9 +131,10 @@ class _Trace:
 
 
 def _side(spec: Branch, choice: _Tensor) -> int:
-    if choice.register is not None:
+    taken = None if choice.register is not None else spec.taken(Fact.of_array(choice.array))
+    if taken is None:
         raise _DependsOnDataError
-    return spec.taken(choice.array.item())
+    return taken
 
 
 def _wired(node: Node, inputs: list[_Tensor]) -> list[_Tensor]:

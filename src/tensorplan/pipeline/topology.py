@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from tensorplan.cpus import usable_cpus
+
 _NODES = Path("/sys/devices/system/node")  # only Linux has it
 
 
@@ -27,10 +29,10 @@ def _listed(text: str) -> set[int]:
 
 def teams(threads: int | None, nodes: Iterable[Iterable[int]]) -> list[Team]:
     """Shares threads among nodes by the CPUs that this process may use. None is one a CPU."""
+    threads = threads or usable_cpus()
     if not hasattr(os, "sched_getaffinity"):
-        return [Team(threads or os.cpu_count() or 1)]
+        return [Team(threads)]
     allowed = frozenset(os.sched_getaffinity(0))
-    threads = threads or len(allowed)
     usable = [cpus for node in nodes if (cpus := allowed.intersection(node))]
     if len(usable) < 2:
         return [Team(threads)]

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorplan.ir import Array, Fact, Facts, Op, Value, axis_of
+from tensorplan.ir import Array, DType, Fact, Facts, Op, Value, axis_of
 from tensorplan.ops.elementwise import Clip, Elementwise
 from tensorplan.ops.movement import Concat
 from tensorplan.ops.norm import BatchNorm, LayerNorm
@@ -40,12 +40,11 @@ def clip(x: Operand, least: float, most: float) -> Term:
     return Term(Clip(), (x, least, most))
 
 
-def _bounded(x: Operand, least: Operand = None, most: Operand = None) -> Iterator[Term]:
-    raised = None if least is None else maximum(x, least)
-    if most is not None:
-        yield minimum(raised or x, most)
-    elif raised:
-        yield raised
+def _bounded(x: Operand, least: Operand, most: Operand, dtype: DType) -> Term:
+    """A bound that is left out is the last finite number, so infinity does not pass."""
+    largest = float(np.finfo(dtype.numpy).max)
+    raised = maximum(x, -largest if least is None else least)
+    return minimum(raised, largest if most is None else most)
 
 
 def _gelu_tanh(x: Operand) -> Term:
@@ -57,7 +56,6 @@ def _gelu_tanh(x: Operand) -> Term:
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "abs": lambda x: [maximum(x, neg(x))],
     "add": lambda *xs: [reduce(add, xs)] if xs[2:] else [],
-    "clip": _bounded,
     "gelu": lambda x: [mul(mul(x, 0.5), add(erf(mul(x, sqrt(0.5))), 1))],
     "gelu_tanh": lambda x: [_gelu_tanh(x)],
     "hard_sigmoid": lambda x, alpha, beta: [clip(add(mul(x, alpha), beta), 0, 1)],
@@ -97,6 +95,10 @@ def equivalents(term: Term, facts: Facts, result: Fact) -> Iterator[Term]:
             yield Term(spec, [Term(spec, part) if part[1:] else part[0] for part in halves])
         case _ if not result.dtype.is_float:
             return
+        case Clip() if result.dtype.is_native:
+            if x.rank or all(fact.rank == 0 for fact in facts[1:] if fact.present):
+                bounds = [*operands[1:], *spec.parameters, None, None]
+                yield _bounded(operands[0], bounds[0], bounds[1], result.dtype)
         case Elementwise("pow") if facts[1].shape == () and facts[1].value == (2,):
             yield square(operands[0])
         case Elementwise("pow") if facts[1].shape == () and facts[1].value == (3,):

@@ -55,12 +55,17 @@ class Fitter:
 
     def replacement(self, node: Node) -> Replacement | None:
         dialect, output = self._model.dialect, node.outputs[0]
-        if not output or node.spec.activation or not dialect.builder.is_exact(node):
+        if not output or node.spec.activation or not node.spec.is_exact:
             return None
+        if any(value.data and value not in self._constants for value in node.reads()):
+            return None  # an input's default would be baked in
         draft = _Draft(dialect, self._delegate, self._facts, self._constants, output)
         term = Term(replace(node.spec, wiring=None), Match(node, node.spec, self._facts).operands)
         result = draft.by_equivalent(term, ())
-        return draft.finished(result) if result else None
+        found = draft.finished(result) if result else None
+        for new in found.nodes if found else ():
+            new.origins = (node,)
+        return found
 
     def _device_ns(
         self, node: Node, found: Replacement, timed: Mapping[Value, Fact], clock: Clock

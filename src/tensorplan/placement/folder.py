@@ -3,12 +3,12 @@
 import json
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from tempfile import mkdtemp
+from typing import Any, NamedTuple
 
 from tensorplan import formats
 from tensorplan.errors import (
@@ -17,6 +17,7 @@ from tensorplan.errors import (
     blaming,
     holding_warnings,
 )
+from tensorplan.files import Chunk, holds, map_file, write_atomically
 from tensorplan.ir import UNKNOWN, Dim, DType, Fact, Model, Value
 from tensorplan.ir.dims import parse
 from tensorplan.placement.extraction import piece_models
@@ -25,6 +26,7 @@ from tensorplan.records import Record
 
 PLAN_VERSION = 1
 PLAN_FILE = "plan.json"
+_DRAFT = ".plan-draft-"
 _PIECE = re.compile(r"piece-\d+-(host|delegate)(\..*)?")
 
 
@@ -32,6 +34,7 @@ class StoredPiece(NamedTuple):
     model: Model
     path: Path
     delegated: bool = False
+    planned_ms: float = 0  # 0 where the plan has no time for it
 
 
 @dataclass(frozen=True)
@@ -54,29 +57,46 @@ def piece_files(plan: Plan) -> list[str]:
     ]
 
 
-def write_plan(plan: Plan, document: Mapping[str, object], folder: Path) -> None:
-    """Replaces a plan that is there already, but only once the new one is whole."""
-    old = _old_plan(folder, Path(plan.loaded.model.origin))
+def write_plan(plan: Plan, document: Mapping[str, Any], folder: Path) -> None:
+    """At every moment, plan.json names a whole plan: the old one, or the new one.
+
+    The new pieces want the old ones' names. So they are written into a hidden folder, and
+    plan.json names them there while they are copied into place.
+    """
+    old = _old_files(folder, Path(plan.loaded.model.origin))
     folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=folder, prefix=".") as temporary:
-        draft = Path(temporary)
+    draft, index = Path(mkdtemp(dir=folder, prefix=_DRAFT)), folder / PLAN_FILE
+    moved = [{**piece, "file": f"{draft.name}/{piece['file']}"} for piece in document["pieces"]]
+    interim = [json.dumps({**document, "pieces": moved}).encode()]
+    try:
         for model, file in zip(piece_models(plan), piece_files(plan), strict=True):
             model.dialect.write(model, draft / file)
-        new = list(draft.iterdir())
-        (draft / PLAN_FILE).write_text(json.dumps(document, indent=1), encoding="utf-8")
+        if index.exists():
+            write_atomically({index: interim})
         for path in old:
-            shutil.move(path, draft / f"old-{path.name}")
-        for path in (*new, draft / PLAN_FILE):
-            path.replace(folder / path.name)
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+        new = {folder / p.relative_to(draft): p for p in sorted(draft.rglob("*")) if p.is_file()}
+        for parent in {path.parent for path in new}:
+            parent.mkdir(parents=True, exist_ok=True)
+        files: dict[Path, Iterable[Chunk]] = {path: _contents(copy) for path, copy in new.items()}
+        write_atomically(files | {index: [json.dumps(document, indent=1).encode()]})
+    finally:
+        if not holds(index, interim):
+            shutil.rmtree(draft)
 
 
-def _old_plan(folder: Path, source: Path) -> list[Path]:
-    """The files that a new plan replaces, plan.json first. Nothing else may be in its way."""
+def _contents(path: Path) -> Iterator[Chunk]:
+    yield map_file(path)
+
+
+def _old_files(folder: Path, source: Path) -> list[Path]:
+    """The pieces and drafts that a new plan replaces. Nothing else may be in its way."""
     if folder.exists() and not folder.is_dir():
         raise UsageError("this is a file, and a plan needs a folder")
     pieces = [path for path in folder.glob("piece-*") if _PIECE.fullmatch(path.name)]
     if source.expanduser().resolve() in (path.resolve() for path in pieces):
         raise UsageError("the model is a piece of the plan in this folder; choose another folder")
+    pieces += folder.glob(f"{_DRAFT}*")
     if not (folder / PLAN_FILE).exists():
         return pieces
     try:
@@ -85,7 +105,7 @@ def _old_plan(folder: Path, source: Path) -> list[Path]:
         raise UsageError(
             f"its {PLAN_FILE} is no plan; remove it, or choose another folder"
         ) from error
-    return [folder / PLAN_FILE, *pieces]
+    return pieces
 
 
 def plan_file_at(path: Path) -> Path | None:
@@ -149,7 +169,7 @@ def _piece(record: Record, folder: Path, given: set[str]) -> StoredPiece:
         raise record.misfit("outputs", f"has '{min(stray)}', which '{file}' does not give")
     _check_given(record, "inputs", read, given)
     given.update(made)
-    return StoredPiece(model, path, delegated)
+    return StoredPiece(model, path, delegated, record.number("latency_ms", 0, or_zero=True))
 
 
 def _check_given(record: Record, key: str, names: Iterable[str], given: set[str]) -> None:

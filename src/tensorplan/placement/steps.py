@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
+from tensorplan.analyses.routes import Routes
 from tensorplan.inference import Frame
 from tensorplan.ir import DType, Effect, Fact, Node, Value
-from tensorplan.ops.routes import Routes
 from tensorplan.ops.state import Variable, WriteVariable
 from tensorplan.placement.subsets import Dataflow, Step
 from tensorplan.placement.weights import Weights

@@ -1,16 +1,19 @@
 """Whether a delegate takes a node and, if not, why."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from math import inf, isclose
 
+from tensorplan.errors import blaming, no_such
 from tensorplan.inference import Frame
-from tensorplan.ir import NOTHING_KNOWN, Dialect, DType, Fact, Node, Value
+from tensorplan.ir import NOTHING_KNOWN, Dialect, DType, Fact, Model, Node, Value
 from tensorplan.ops.control import Call
 from tensorplan.ops.sources import Constant
-from tensorplan.placement.delegate import Delegate, Rule
+from tensorplan.placement.delegate import ANY_OP, Delegate, Rule
 
 NEEDS_STATIC_SHAPES = "it needs static shapes"
+_NEAR_MISS = 0.85
 
 
 class Support:
@@ -93,6 +96,27 @@ class Support:
                 found = given.get(name.lower())
                 if found is not None and not any(_matches(found, one) for one in allowed):
                     yield f"{op} needs {name} to be {_either(allowed) or 'left out'}"
+
+
+def check_attribute_names(delegate: Delegate, model: Model) -> None:
+    """A misspelt attribute would match no node, and so switch its constraint off."""
+    in_model: defaultdict[str, set[str]] = defaultdict(set)
+    for node in (node for graph in model.graph.walk() for node in graph.nodes):
+        in_model[node.op.lower()].update(node.attributes)
+    ops_by_rule: defaultdict[int, list[str]] = defaultdict(list)
+    for key, rules in delegate.rules.items():
+        for rule in rules:
+            ops_by_rule[id(rule)].append(key.rpartition(":")[2])
+    for rule in (rule for rules in delegate.rules.values() for rule in rules if rule.attributes):
+        ops = ops_by_rule[id(rule)]
+        listed = [model.dialect.builder.attribute_names(op) for op in ops]
+        seen = (in_model[op] for op in (in_model if ANY_OP in ops else ops))
+        known = sorted({name.lower() for names in (*seen, *listed) for name in names or ()})
+        for name in (name for name in rule.attributes if name.lower() not in known):
+            # Where the ops' attributes are not all listed, only a near miss is surely a mistake.
+            if None not in listed or get_close_matches(name.lower(), known, cutoff=_NEAR_MISS):
+                with blaming(delegate.name):
+                    raise no_such(f"attribute of {' or '.join(ops)}", name, known)
 
 
 def _of_tensors(rule: Rule, op: str, facts: list[Fact]) -> Iterator[str]:

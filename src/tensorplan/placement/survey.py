@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorplan.errors import UsageError, holding_warnings
 from tensorplan.inference import Inference, Pins, infer
+from tensorplan.inference.assumptions import Assumption, Assumptions
 from tensorplan.ir import Array, Node
 from tensorplan.ir.dims import identifier
 from tensorplan.placement.delegate import Delegate
@@ -27,13 +28,12 @@ def as_loaded(timed: Inference, pins: Pins) -> Inference:
     """What a runtime knows before it sees any data: the inputs' shapes, but not their values."""
     graph, known = timed.model.graph, timed.table.by_name
     dims = {name: size for name, size in pins.dims.items() if not known[identifier(name)].node}
-    if dims == pins.dims and not pins.values and not any(value.data for value in graph.inputs):
-        return timed
     facts = {value.name: timed.root.facts[value] for value in graph.inputs}
     shapes = {name: facts[name].static_shape for name in pins.values if facts[name].is_static}
     general = Pins({**pins.shapes, **shapes}, {}, {}, pins.ignore_stored_shapes, False)
     with holding_warnings():  # given once already
-        return infer(timed.model, replace(general, dims=dims))
+        strict = Assumptions.of(Assumption.STORED_SHAPES)
+        return infer(timed.model, replace(general, dims=dims), strict=strict)
 
 
 class Survey:

@@ -7,18 +7,22 @@ from typing import Any, NamedTuple
 from rich.console import Group, RenderableType
 
 from tensorplan.cost.costs import Costs
+from tensorplan.errors import option
+from tensorplan.inference.assumptions import Assumptions
 from tensorplan.ir import Model
-from tensorplan.ops.sources import Constant
 from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, milliseconds
 from tensorplan.report.summary import device_fields
 from tensorplan.report.terminal import facts, left_out, line, page, table
 from tensorplan.rewrite import Rule, Step
+from tensorplan.rewrite.savings import Saving, running_ops
+from tensorplan.runtime.arrays import shapes_of
 from tensorplan.runtime.comparing import Difference
-from tensorplan.runtime.verification import Reference, Sample
+from tensorplan.runtime.verification import Reference
 
 _OPS_SHOWN = 10
 _INPUTS_SHOWN = 3
+_SIZES_SHOWN = 8
 _CELL_CHARS = 36
 _WEAK_TOLERANCE = 0.25
 
@@ -33,9 +37,7 @@ class Side(NamedTuple):
 
     @property
     def ops(self) -> Counter[str]:
-        """In all subgraphs and functions, each counted once. Constants are not work."""
-        nodes = (node for graph in self.model.graph.walk() for node in graph.nodes)
-        return Counter(node.op for node in nodes if not isinstance(node.spec, Constant))
+        return running_ops(self.model)
 
 
 class Outcome(NamedTuple):
@@ -46,10 +48,13 @@ class Outcome(NamedTuple):
     fixed_inputs: Sequence[str]
     reference: Reference | None  # None if no check was asked for
     worst: Difference | None  # None if none was made
+    assumptions: Assumptions
+    saving: Saving | None
+    left_out: Sequence[str]  # rules that would round otherwise, in a model that amplifies that
 
 
 def optimization_document(outcome: Outcome) -> Json:
-    reference, worst = outcome.reference, outcome.worst
+    reference, worst, saving = outcome.reference, outcome.worst, outcome.saving
     return document(
         model=outcome.before.model.origin,
         output=outcome.path,
@@ -58,11 +63,16 @@ def optimization_document(outcome: Outcome) -> Json:
         after=_side_fields(outcome.after),
         rules=dict(Counter(step.rule for step in outcome.steps)),
         fixed_inputs=list(outcome.fixed_inputs),
+        assumed=outcome.assumptions.names(),
+        rules_left_out=list(outcome.left_out),
+        suggestion=saving and {"assume": saving.assumptions.names(), "nodes_saved": saving.nodes},
         verification={
             "checked": worst is not None,
-            "reason": None if worst else _excuse(reference),
+            "reason": None if worst else _skip_reason(reference),
             "backend": reference and reference.backend,
-            "shapes": [_shapes(sample) for sample in reference.samples] if reference else [],
+            "shapes": [shapes_of(sample.feeds) for sample in reference.samples]
+            if reference
+            else [],
             "largest_error": worst and worst.error,
             "tolerance": worst and worst.tolerance,
             "random_outputs": list(reference.random_outputs) if reference else [],
@@ -85,12 +95,8 @@ def _side_fields(side: Side) -> Json:
     }
 
 
-def _excuse(reference: Reference | None) -> str | None:
-    return reference.excuse if reference else "verification was turned off"
-
-
-def _shapes(sample: Sample) -> dict[str, list[int]]:
-    return {name: list(x.shape) for name, x in sample.feeds.items() if hasattr(x, "shape")}
+def _skip_reason(reference: Reference | None) -> str | None:
+    return reference.skip_reason if reference else "verification was turned off"
 
 
 def optimization_page(outcome: Outcome) -> Group:
@@ -108,18 +114,30 @@ def optimization_page(outcome: Outcome) -> Group:
 def _headlines(outcome: Outcome) -> Iterator[tuple[str, str]]:
     reference, worst = outcome.reference, outcome.worst
     if reference and worst:
-        gap = f", to {worst.error:.1g} of their range ({worst.tolerance:.1g} is allowed)"
-        yield "Checked", f"{reference.backend} gives the same outputs{gap if worst.error else ''}"
-        for sample, label in zip(reference.samples, ("At", "And at"), strict=False):
-            if shapes := [f"{name} {shape}" for name, shape in _shapes(sample).items()]:
-                yield label, text.first_few(shapes, _INPUTS_SHOWN)
+        gap = f"the worst error is {worst.error:.1g} ({worst.tolerance:.1g} is allowed)"
+        yield "Checked", f"{reference.backend} gives the same outputs: {gap}"
+        tried = [shapes_of(sample.feeds) for sample in reference.samples]
+        for at, name in enumerate(list(tried[0])[:_INPUTS_SHOWN]):
+            shapes = list(dict.fromkeys(str(shapes[name]) for shapes in tried))
+            yield "" if at else "At", f"{name} {text.first_few(shapes, _SIZES_SHOWN)}"
         if worst.tolerance > _WEAK_TOLERANCE:
-            yield "Weak check", f"'{worst.output}' is nearly 0 on these inputs; try --inputs"
+            yield (
+                "Weak check",
+                f"'{worst.output}' is nearly 0 on these inputs; try {option('inputs')}",
+            )
         if reference.random_outputs:
             yield "Not checked", f"these outputs are random: {', '.join(reference.random_outputs)}"
     else:
-        cure = ". --inputs or --value may give it inputs that allow a check" if reference else ""
-        yield "Not checked", f"{(_excuse(reference) or '').rstrip('.')}{cure}"
+        cure = f". {option('inputs')} or {option('values')} may allow a check" if reference else ""
+        yield "Not checked", f"{(_skip_reason(reference) or '').rstrip('.')}{cure}"
+    if outcome.left_out:
+        names = ", ".join(outcome.left_out)
+        yield "Left out", f"{names}: this model turns a change in rounding into other outputs"
+    if assumed := outcome.assumptions.names():
+        yield "Assumed", ", ".join(assumed)
+    if saving := outcome.saving:
+        flag = option("assume", ",".join(saving.assumptions.names()))
+        yield "Could save", f"{text.plural(saving.nodes, 'more node')} with {flag}"
     if outcome.fixed_inputs:
         yield "Fixed", f"no longer inputs: {', '.join(outcome.fixed_inputs)}"
     if blocker := outcome.before.costs.blocker:

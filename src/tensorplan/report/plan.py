@@ -108,7 +108,7 @@ def _input(plan: Plan, value: Value) -> Json:
     fields = {
         "name": value.name,
         **tensor(declared_type(plan, value)),
-        "optional": bool(value.data),
+        "optional": value.is_optional,
     }
     if value.alias:
         fields["alias"] = value.alias

@@ -15,6 +15,7 @@ from tensorplan.runtime.runner import Stage
 from tensorplan.runtime.trial import Check, Trial
 
 _ROWS_SHOWN = 12
+_INPUTS_SHOWN = 3
 
 
 def run_document(trial: Trial) -> Json:
@@ -40,17 +41,15 @@ def run_document(trial: Trial) -> Json:
 
 
 def _check_fields(check: Check) -> Json:
-    error = _largest_error(check)
+    error = check.worst.error
     return {
         "reference": check.reference,
         "passed": not check.mismatches,
         "largest_error": error if isfinite(error) else None,
+        "tolerance": check.worst.tolerance,
+        "shapes": dict(check.shapes),
         "mismatches": [str(difference) for difference in check.mismatches],
     }
-
-
-def _largest_error(check: Check) -> float:
-    return max((difference.error for difference in check.differences), default=0)
 
 
 def _type_of(output: Any) -> Json:
@@ -84,11 +83,13 @@ def _headlines(trial: Trial) -> Iterator[tuple[str, str]]:
     if trial.is_seeded:
         yield "Inputs", "seeded; --inputs FILE.npz gives your own"
     if check := trial.check:
-        agreement = f"agrees to within {_largest_error(check):.2g} of each output's range"
-        yield (
-            "Check",
-            f"{'DIFFERS from' if check.mismatches else agreement + ' with'} {check.reference}",
+        verdict = "DIFFERS from" if check.mismatches else "agrees with"
+        error = (
+            f"the worst error is {check.worst.error:.2g} ({check.worst.tolerance:.2g} is allowed)"
         )
+        yield "Check", f"{verdict} {check.reference}: {error}"
+        if shapes := [f"{name} {shape}" for name, shape in check.shapes.items()]:
+            yield "At", text.first_few(shapes, _INPUTS_SHOWN)
 
 
 def _pieces(trial: Trial) -> list[RenderableType]:

@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensorplan.errors import LimitError, ShapeError, UsageError, blaming
+from tensorplan.inference.assumptions import NO_ASSUMPTIONS, Assumption, Assumptions
 from tensorplan.ir import Cloner, Effect, Fact, Model, Node, Value
 from tensorplan.ir.verify import expanded_size
 from tensorplan.ops.sources import Constant
 from tensorplan.ops.views import Identity
-from tensorplan.rewrite.knowledge import facts_of
+from tensorplan.rewrite.knowledge import Knowledge
 from tensorplan.rewrite.naming import make_names_unique
 from tensorplan.rewrite.rule import Replacement, Rule
 from tensorplan.rewrite.site import DeclinedError, Match, Site
@@ -42,6 +43,7 @@ def rewrite(
     rules: Sequence[Rule],
     *,
     limit: int | None = None,
+    assumptions: Assumptions = NO_ASSUMPTIONS,
     ignore_stored_shapes: bool = False,
 ) -> Rewritten:
     """A copy of the model on which no rule has more to do, or on which `limit` steps were made.
@@ -50,13 +52,23 @@ def rewrite(
     """
     model = replace(Cloner().model(model), path=None)
     driver = _Driver(model, rules, limit)
+    knowledge = Knowledge(assumptions, ignore_stored_shapes=ignore_stored_shapes)
     with blaming(model.origin):
         for _ in range(_MAX_ROUNDS):
-            if not driver.run(Workspace(model, facts_of(model, ignore_stored_shapes))):
+            if not driver.run(Workspace(model, knowledge.facts_of(model))):
                 break
-    if driver.steps:
-        make_names_unique(model)
+        if driver.steps:
+            make_names_unique(model)
+            if model.dialect.builder.declares_types:
+                _declare_new_values(model)
     return Rewritten(model, driver.steps)
+
+
+def _declare_new_values(model: Model) -> None:
+    """Rules hold at any size, but a file stores each tensor's shape at the inputs' stored sizes."""
+    for value, fact in Knowledge(Assumptions.of(*Assumption)).facts_of(model).items():
+        if value.source is None and value.producer and fact.shape is not None:
+            value.declared = fact.typed()
 
 
 class _Driver:
@@ -104,7 +116,7 @@ class _Driver:
         if node in workspace.routed:
             return
         is_pure = workspace.effects(node) is Effect.NONE
-        is_exact = not node.op or workspace.builder.is_exact(node)
+        is_exact = workspace.is_exact(node)
         match = Match(node, node.spec, workspace.facts)
         for rule in self._rules_for(node):
             if rule.stage > stage or not (is_pure or rule.minds_effects):

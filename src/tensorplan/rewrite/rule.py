@@ -21,6 +21,14 @@ class Stage(IntEnum):
     FUSE = 2
 
 
+class Rounding(IntEnum):
+    """How far a rule changes the last bits of floats."""
+
+    SAME = 0
+    OF_CONSTANTS = 1  # NumPy computes them, in place of the runtime
+    OF_RUNS = 2  # the runtime computes in another order
+
+
 @dataclass(frozen=True)
 class Rule:
     name: str
@@ -32,6 +40,7 @@ class Rule:
     reads_spec: bool = True  # so it is offered only nodes whose spec says all that they do
     keeps_activation: bool = False  # so it may be offered nodes that have one fused on
     minds_effects: bool = False  # so it may be offered random and stateful nodes
+    rounding: Rounding = Rounding.SAME
 
     def starts_from(self, node: Node) -> bool:
         return any(

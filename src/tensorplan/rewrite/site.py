@@ -30,6 +30,7 @@ from tensorplan.ir import (
     Request,
     Value,
 )
+from tensorplan.ir.graph import origins_of
 from tensorplan.ops.elementwise import Elementwise
 from tensorplan.ops.movement import Expand, Movement
 from tensorplan.ops.slicing import Slicing
@@ -141,7 +142,7 @@ class Site:
 
         With `sole`, also only if it would go along with the one node that reads it.
         """
-        workspace, is_exact = self._workspace, self._workspace.builder.is_exact
+        workspace, is_exact = self._workspace, self._workspace.is_exact
         node = operand.producer if isinstance(operand, Value) else None
         if node is None or not isinstance(spec := node.spec, families) or spec.activation:
             return None
@@ -231,7 +232,8 @@ class Site:
         namesake = self._node if self._node.op == form.op else next(absorbed, self._node)
         inputs = [self.value(operand) for operand in form.inputs]
         node = Node(namesake.name, form.op, form.domain, inputs, [], form.attributes, Op())
-        node.bodies = tuple(bodies)
+        replaced = dict.fromkeys((namesake, self._node, *self._absorbed))
+        node.bodies, node.origins = tuple(bodies), origins_of(replaced)
         outputs = [self._fresh(form.op, fact, like) for fact in results]
         for value in outputs:
             value.producer = node

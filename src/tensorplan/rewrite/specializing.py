@@ -4,6 +4,7 @@ import numpy as np
 
 from tensorplan.errors import no_such, warn
 from tensorplan.inference import Pins, infer
+from tensorplan.inference.assumptions import Assumption, Assumptions
 from tensorplan.inference.pins import input_facts, value_array
 from tensorplan.inference.symbols import Symbols
 from tensorplan.ir import ArrayData, Cloner, Fact, Graph, Model, Value
@@ -15,19 +16,19 @@ def specialized(model: Model, pins: Pins) -> Model:
     if not (pins.shapes or pins.dims or pins.values):
         return model
     table = Symbols(pins.dim_values())
-    input_facts(model.graph, pins, table)
+    stated = input_facts(model.graph, pins, table)
     for name in pins.dim_values():
         if name not in table.by_name:
             raise no_such("dim of an input", name, table.by_name)
     model = Cloner().model(model)
-    graph, facts = model.graph, infer(model, pins).root.facts
-    inputs = set(graph.inputs)
+    graph = model.graph
+    facts = infer(model, pins, strict=Assumptions.of(Assumption.STORED_SHAPES)).root.facts
+    inputs = dict(zip(graph.inputs, stated, strict=True))
     for value in graph.values():
-        fact = facts[value]
+        fact = inputs.get(value, facts[value])
         if value.name in pins.shapes and value in inputs:
-            given = pins.shapes[value.name]
-            value.open_axes = tuple(a for a in value.open_axes if not _is_size(given[a]))
-            value.declared = fact.typed()
+            value.open_axes = tuple(a for a in value.open_axes if type(fact.dim(a)) is not int)
+            value.declared, value.is_resizable = fact.typed(), False
         elif value.declared and not value.data and not fact.dtype.is_container:
             if fact.is_static or model.dialect.builder.declares_types:
                 value.declared = fact.typed()
@@ -36,10 +37,6 @@ def specialized(model: Model, pins: Pins) -> Model:
     for value in [value for value in graph.inputs if value.name in pins.values]:
         _fix(graph, value, facts[value], pins.values[value.name])
     return model
-
-
-def _is_size(dim: int | str | None) -> bool:
-    return not isinstance(dim, str | None) and dim >= 0
 
 
 def _fix(graph: Graph, value: Value, fact: Fact, given: object) -> None:

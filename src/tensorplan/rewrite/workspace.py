@@ -11,9 +11,11 @@ from itertools import count
 from math import inf
 from typing import NamedTuple, TypeAlias
 
+from tensorplan.analyses.routes import Routes
 from tensorplan.ir import Effect, Fact, Graph, Model, Node, Value
-from tensorplan.ops.routes import Routes
 from tensorplan.ops.sources import Constant
+from tensorplan.ops.state import Variable
+from tensorplan.ops.views import Identity
 
 Position: TypeAlias = tuple[float, ...]
 """Sorts in running order. It ends in infinity, so that there is always room just before it."""
@@ -96,6 +98,11 @@ class Workspace:
                     self._effects[body] |= self.effects(inner)
             effects |= self._effects[body]
         return effects
+
+    def is_exact(self, node: Node) -> bool:
+        """An Identity of a variable is how TensorFlow 1 takes a snapshot, so it does something."""
+        sources = (value.producer for value in node.reads()) if type(node.spec) is Identity else ()
+        return node.spec.is_exact and not any(n and isinstance(n.spec, Variable) for n in sources)
 
     def is_ordered(self, node: Node) -> bool:
         """Whether control edges tie the node to others."""
@@ -234,4 +241,4 @@ class Workspace:
         if not isinstance(node.spec, Constant) or not node.op:
             return not node.op
         is_output = any(value and self.exposed[value] for value in node.outputs)
-        return self.builder.is_exact(node) and any(node.outputs) and not is_output
+        return self.builder.prefers_initializers and any(node.outputs) and not is_output

@@ -59,6 +59,10 @@ def _flattened(tensors: Mapping[Any, Any]) -> Iterator[tuple[str, Array]]:
             yield name, np.array(array.tolist()) if array.dtype == object else array
 
 
+def shapes_of(tensors: Tensors) -> dict[str, list[int]]:
+    return {name: list(x.shape) for name, x in tensors.items() if hasattr(x, "shape")}
+
+
 def fitted(inputs: Sequence[Value], given: Tensors) -> dict[str, Any]:
     """`given` as engines take it. Types must match: a cast could hide a wrong input."""
     return {

@@ -1,18 +1,37 @@
-"""Whether two runs gave the same outputs, to within what their types can hold."""
+"""Whether two runs gave the same outputs, element by element, to within rounding.
 
+An element's error is its gap over its own magnitude plus a magnitude that is typical of its tensor.
+The second part is there because a sum that cancels keeps the rounding of its terms. Masks such as
+-1e9 are left out of what is typical, or they would hide every other element.
+"""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from math import inf, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorplan.ir import Array
 from tensorplan.runtime.backends import Tensors
 
 _TOLERANCE_BY_BYTES = {1: 0.13, 2: 1e-2, 4: 1e-4, 8: 1e-9}  # of floats
 _SATURATED_GAP = 5e-7  # engines round a sigmoid near 0 to the same steps as near 1
+_MASK_RATIO = 1000  # a mask is this many times larger than 1, and than the smallest element
+_CHUNK_ELEMENTS = 1 << 18
+
+
+class Tolerance(NamedTuple):
+    """What one output is allowed beyond the precision of its own type."""
+
+    step: float = 0  # of the narrowest type on the way to it, as a share of that type's range
+    saturates: bool = False  # a sigmoid or its like is on the way to it
+    noise: float = 0  # what the model's own sensitivity to rounding has earned
 
 
 class Difference(NamedTuple):
     output: str
-    error: float  # the largest gap, as a share of the largest expected magnitude
+    error: float  # of the worst element
     tolerance: float
     cause: str = ""  # where the outputs cannot even be compared
 
@@ -20,52 +39,96 @@ class Difference(NamedTuple):
     def is_mismatch(self) -> bool:
         return self.error > self.tolerance
 
+    @property
+    def severity(self) -> tuple[bool, float, float]:
+        """Sorts differences by how much of their tolerance they use."""
+        return self.is_mismatch, self.error / (self.tolerance or 1), self.tolerance
+
     def __str__(self) -> str:
-        gap = f"differs by {self.error:.2g} of its range, where {self.tolerance:.2g} is allowed"
+        gap = f"differs by {self.error:.2g} of its size, where {self.tolerance:.2g} is allowed"
         return f"output '{self.output}' {self.cause or gap}"
 
 
-def differences(expected: Tensors, found: Tensors, least_tolerance: float = 0) -> list[Difference]:
-    """One for each expected tensor. `least_tolerance` is for models that amplify rounding."""
-    result = []
+def differences(
+    expected: Tensors, found: Tensors, tolerances: Mapping[str, Tolerance] = {}
+) -> list[Difference]:
+    """At least one for each expected output."""
+    result: list[Difference] = []
     for name, wanted in expected.items():
-        if name not in found:
-            result.append(Difference(name, np.inf, 0, "is missing"))
-        elif not isinstance(wanted, list):
-            result.append(_difference(name, wanted, found[name], least_tolerance))
-        elif len(wanted) != len(found[name]):
-            cause = f"has {len(found[name])} items, not {len(wanted)}"
-            result.append(Difference(name, np.inf, 0, cause))
+        if name in found:
+            result += _of_output(name, wanted, found[name], tolerances.get(name, Tolerance()))
         else:
-            pairs = zip(wanted, found[name], strict=True)
-            result += (_difference(name, a, b, least_tolerance) for a, b in pairs)
+            result.append(Difference(name, inf, 0, "is missing"))
     return result
 
 
-def _difference(name: str, expected: Any, found: Any, least_tolerance: float) -> Difference:
-    a, b = np.asarray(expected), np.asarray(found)
+def _of_output(name: str, expected: Any, found: Any, allowed: Tolerance) -> Iterator[Difference]:
+    if not isinstance(expected, list | dict):
+        yield _of_arrays(name, np.asarray(expected), np.asarray(found), allowed)
+    elif type(found) is not type(expected):
+        yield Difference(name, inf, 0, f"is no {'map' if type(expected) is dict else 'sequence'}")
+    elif len(found) != len(expected):
+        yield Difference(name, inf, 0, f"has {len(found)} items, not {len(expected)}")
+    elif isinstance(expected, list):
+        pairs = zip(expected, found, strict=True)
+        yield from chain.from_iterable(_of_output(name, a, b, allowed) for a, b in pairs)
+    elif set(expected) != set(found):
+        yield Difference(name, inf, 0, "has other keys")
+    else:
+        a, b = (np.array([side[key] for key in expected]) for side in (expected, found))
+        if a.dtype == b.dtype == np.float64:  # as Python widened them
+            a, b = a.astype(np.float32), b.astype(np.float32)
+        yield _of_arrays(name, a, b, allowed)
+
+
+def _of_arrays(name: str, a: Array, b: Array, allowed: Tolerance) -> Difference:
     if (a.dtype, a.shape) != (b.dtype, b.shape):
         cause = f"is {b.dtype}{list(b.shape)}, not {a.dtype}{list(a.shape)}"
-        return Difference(name, np.inf, 0, cause)
-    if a.dtype.kind in "bOSU":
-        is_same = np.array_equal(a, b)
-        return Difference(name, 0, 0) if is_same else Difference(name, np.inf, 0, "differs")
-    if a.dtype.kind in "iu":
-        if np.array_equal(a, b):
-            return Difference(name, 0, 0)
-        tolerance = least_tolerance if a.itemsize <= 2 else 0  # narrow ones may be quantized
-        gap = np.abs(a.astype(object) - b.astype(object))
-        scale = max(int(a.max()), -int(a.min()), 1)
-        return Difference(name, int(np.max(gap)) / scale, tolerance)
-    tolerance = max(_TOLERANCE_BY_BYTES[a.real.itemsize], least_tolerance)
-    wide = np.complex128 if a.dtype.kind == "c" else np.float64
-    a, b = a.astype(wide), b.astype(wide)
-    finite = np.isfinite(a)
-    if not (
-        np.array_equal(a[~finite], b[~finite], equal_nan=True) and np.isfinite(b[finite]).all()
-    ):
-        return Difference(name, np.inf, tolerance, "has NaN or infinity in other places")
-    gap, largest = (np.abs(x).max(initial=0) for x in (a[finite] - b[finite], a[finite]))
-    extent = float(largest or 1)
-    floor = 0 if np.asarray(expected).real.itemsize > 4 else _SATURATED_GAP / extent
-    return Difference(name, float(gap / extent), max(tolerance, floor))
+        return Difference(name, inf, 0, cause)
+    is_integer = a.dtype.kind in "iu"
+    if a.dtype.kind in "bOSU" or (is_integer and not (a.itemsize <= 2 and allowed.step)):
+        pairs = zip(_chunks(a), _chunks(b), strict=True)
+        is_same = all(np.array_equal(x, y) for x, y in pairs)
+        return Difference(name, 0, 0) if is_same else Difference(name, inf, 0, "differs")
+    precision = 0 if is_integer else _TOLERANCE_BY_BYTES[a.real.itemsize]
+    tolerance = max(precision, allowed.step, allowed.noise)
+    typical = _typical_magnitude(a, by_peak=bool(allowed.step))
+    error = 0.0
+    for x, y in zip(_widened(a), _widened(b), strict=True):
+        finite = np.isfinite(x)
+        is_alike = np.array_equal(x[~finite], y[~finite], equal_nan=True)
+        if not (is_alike and np.isfinite(y[finite]).all()):
+            return Difference(name, inf, tolerance, "has NaN or infinity in other places")
+        gaps = np.abs(x[finite] - y[finite]) / (np.abs(x[finite]) + typical)
+        error = max(error, float(gaps.max(initial=0)))
+    if allowed.saturates and a.real.itemsize <= 4:
+        tolerance = max(tolerance, _SATURATED_GAP / typical)
+    return Difference(name, error, tolerance)
+
+
+def _typical_magnitude(array: Array, *, by_peak: bool) -> float:
+    """The root mean square, or the peak, which is what a narrow type's steps are a share of."""
+
+    def magnitudes() -> Iterator[Array]:
+        return (np.abs(chunk[np.isfinite(chunk) & (chunk != 0)]) for chunk in _widened(array))
+
+    least = min((chunk.min(initial=inf) for chunk in magnitudes()), default=inf)
+    count, squares, peak = 0, 0.0, 0.0
+    for chunk in magnitudes():
+        kept = chunk[chunk / _MASK_RATIO < max(least, 1)] / max(least, 1)
+        count, squares = count + kept.size, squares + float(np.square(kept).sum())
+        peak = max(peak, float(kept.max(initial=0)))
+    if not count:
+        return 1
+    return (peak if by_peak else sqrt(squares / count) or peak) * max(float(least), 1)
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    """A language model's logits can fill most of memory, so no copy of a whole output is made."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return (flat[at : at + _CHUNK_ELEMENTS] for at in range(0, array.size, _CHUNK_ELEMENTS))
+
+
+def _widened(array: Array) -> Iterator[Array]:
+    wide = np.complex128 if array.dtype.kind == "c" else np.float64
+    return (chunk.astype(wide) for chunk in _chunks(array))

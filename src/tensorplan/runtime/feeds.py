@@ -20,7 +20,7 @@ def seeded_feeds(model: Model, pins: Pins, seed: int = 0) -> dict[str, Array]:
     random, feeds = np.random.default_rng(seed), {}
     for value, fact in zip(model.graph.inputs, facts, strict=True):
         name = value.name
-        if value.data and name not in pins.values and name not in pins.shapes:
+        if value.is_optional and name not in pins.values and name not in pins.shapes:
             continue
         if not fact.is_static or fact.dtype.is_container or fact.dtype is DType.UNKNOWN:
             raise UsageError(f"input '{name}' is {fact}; to run it, add --shape or --dim")

@@ -1,15 +1,18 @@
 """Inputs on which to compare two models: the user's, or seeded ones at several sizes."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from math import prod
+from typing import Any, TypeAlias
 
 from tensorplan.errors import UsageError, no_such
 from tensorplan.inference import Pins
+from tensorplan.inference.assumptions import Assumption, Assumptions
 from tensorplan.inference.pins import input_facts, unaliased
 from tensorplan.inference.symbols import Symbols
 from tensorplan.ir import Graph, Model, Value
-from tensorplan.ir.dims import symbols, typical
+from tensorplan.ir.dims import substitute, symbols, typical
 from tensorplan.runtime.arrays import fitted
 from tensorplan.runtime.backends import Tensors
 from tensorplan.runtime.feeds import seeded_feeds
@@ -22,26 +25,84 @@ _SIZES = (
     (1, 1, 1),
 )
 _MAX_ELEMENTS = 1 << 22
+_MAX_DIMS_VARIED = 6
+_STEPS = (1, 32)  # by which a size is raised; strided models need multiples
+
+InputShapes: TypeAlias = Mapping[str, list[int]]
 
 
-def seeded_samples(model: Model, pins: Pins) -> Iterator[dict[str, Any]]:
-    """One set of inputs if all dims are fixed. Otherwise many, of which the model may take few."""
-    inputs = [replace(value, declared=value.open_type) for value in model.graph.inputs]
-    model, table = Model(Graph("", inputs), model.dialect), Symbols(pins.dim_values())
-    facts = input_facts(model.graph, pins, table)
-    places: dict[str, int] = {}
-    for fact in facts:
-        for axis, dim in enumerate(fact.shape or ()):
-            place = 0 if axis == 0 else 1 if axis + 1 == fact.rank else 2
-            for name in symbols(dim):
-                places[name] = min(place, places.get(name, place))
-    choices = dict.fromkeys(tuple(sizes[place] for place in places.values()) for sizes in _SIZES)
-    for seed, choice in enumerate(choices):
-        dims = dict(zip(places, choice, strict=True))
-        sized = replace(pins, dims={**pins.dims, **dims})
-        sizes = (fact.size for fact in input_facts(model.graph, sized, Symbols(sized.dim_values())))
-        if seed == 0 or max(map(typical, sizes)) <= _MAX_ELEMENTS:
-            yield seeded_feeds(model, sized, seed)
+class Sizes:
+    """Sizes for a model's open axes: ordinary ones, and the odd ones at which rewrites go wrong."""
+
+    def __init__(self, model: Model, pins: Pins, assumptions: Assumptions) -> None:
+        inputs = [replace(value, declared=value.open_type) for value in model.graph.inputs]
+        self._model, self._pins = Model(Graph("", inputs), model.dialect), pins
+        self._assumptions = assumptions
+        facts = input_facts(self._model.graph, pins, Symbols(pins.dim_values()))
+        self._shapes = {
+            value.name: fact.shape
+            for value, fact in zip(inputs, facts, strict=True)
+            if fact.shape and not (value.is_optional and value.name not in pins.shapes)
+        }
+        fixed = {*pins.shapes, *pins.values}
+        self._resizable = [v.name for v in inputs if v.is_resizable and v.name not in fixed]
+        self._places: dict[str, int] = {}  # in a row of `_SIZES`
+        self._axes: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
+        for owner, shape in self._shapes.items():
+            for axis, dim in enumerate(shape):
+                place = 0 if axis == 0 else 1 if axis + 1 == len(shape) else 2
+                for name in sorted(symbols(dim)):
+                    self._places[name] = min(place, self._places.get(name, place))
+                    self._axes[name].append((owner, axis))
+
+    def ordinary(self) -> Iterator[dict[str, int]]:
+        """One choice if all dims are fixed. Otherwise many, of which the model may take few."""
+        rows = dict.fromkeys(tuple(row[place] for place in self._places.values()) for row in _SIZES)
+        return (dict(zip(self._places, row, strict=True)) for row in rows)
+
+    def odd(self, base: Mapping[str, int]) -> Iterator[list[InputShapes]]:
+        """Kinds of case around sizes that the model takes. Any one of each list will do."""
+        names, assumptions = list(base), self._assumptions
+        for order in (names, names[::-1]) if names[1:] else ():
+            ranks = {name: at % _MAX_DIMS_VARIED for at, name in enumerate(order)}
+            level = [{name: 2 + rank for name, rank in ranks.items()}]
+            raised = [{name: base[name] + step * ranks[name] for name in names} for step in _STEPS]
+            yield [self.shapes(dims) for dims in level + raised]
+        ones = dict.fromkeys(names, 1)
+        for name in names[:_MAX_DIMS_VARIED]:
+            yield [self.shapes({**base, name: 1})]
+            if not assumptions.is_nonempty(name):
+                yield from ([self.shapes({**others, name: 0})] for others in (base, ones))
+            if self._axes[name][1:] and Assumption.NAMED_DIMS not in assumptions:
+                for axes in (self._axes[name][:1], self._axes[name][1:]):
+                    yield [_grown(self.shapes(base), axes, step) for step in _STEPS]
+        yield [self.shapes(ones)]
+        if Assumption.STORED_SHAPES not in assumptions:
+            shapes = self.shapes(base)
+            axes = [(n, axis) for n in self._resizable for axis in range(len(shapes.get(n, ())))]
+            yield [_grown(shapes, [(n, axis) for n, axis in axes if axis == 0], 1)]
+            inner = [(n, axis) for n, axis in axes if 0 < axis < len(shapes[n]) - 1]
+            yield [_grown(shapes, inner, step) for step in _STEPS]
+
+    def shapes(self, dims: Mapping[str, int]) -> InputShapes:
+        sized = {
+            name: [substitute(dim, dims) for dim in shape] for name, shape in self._shapes.items()
+        }
+        return {name: [max(typical(dim), 0) for dim in shape] for name, shape in sized.items()}
+
+    def feeds(self, shapes: InputShapes, seed: int) -> dict[str, Any]:
+        return seeded_feeds(self._model, Pins(shapes, {}, self._pins.values), seed)
+
+
+def is_modest(shapes: InputShapes) -> bool:
+    return all(prod(shape) <= _MAX_ELEMENTS for shape in shapes.values())
+
+
+def _grown(shapes: InputShapes, axes: Sequence[tuple[str, int]], step: int) -> InputShapes:
+    return {
+        name: [size + step * ((name, axis) in axes) for axis, size in enumerate(shape)]
+        for name, shape in shapes.items()
+    }
 
 
 def given_sample(model: Model, pins: Pins, given: Tensors) -> dict[str, Any]:
@@ -55,7 +116,7 @@ def given_sample(model: Model, pins: Pins, given: Tensors) -> dict[str, Any]:
     for name, value in inputs.items():
         if name in pins.values:
             pinned.append(value)
-        elif name not in given and not value.data:
+        elif name not in given and not value.is_optional:
             raise UsageError(f"input '{name}' is missing; it must be {value.declared or 'given'}")
     feeds = fitted(model.graph.inputs, given)
     shapes = {name: getattr(array, "shape", ()) for name, array in feeds.items()}

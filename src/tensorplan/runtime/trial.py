@@ -1,6 +1,6 @@
 """One timed run of a model or a plan, on inputs that are given or seeded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import median
@@ -13,22 +13,31 @@ from tensorplan.inference.pins import input_facts, unaliased
 from tensorplan.inference.symbols import Symbols
 from tensorplan.ir import Graph, Model
 from tensorplan.placement.folder import StoredPlan
-from tensorplan.runtime.arrays import fitted
+from tensorplan.runtime.arrays import fitted, shapes_of
 from tensorplan.runtime.backends import Options, RunError, Tensors, opened
 from tensorplan.runtime.comparing import Difference, differences
 from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.runner import Runner, Stage
-from tensorplan.runtime.tolerances import earned_tolerance, least_tolerance, nudged
+from tensorplan.runtime.tolerances import (
+    nudged,
+    tolerances_of,
+    with_noise,
+)
 
 
 @dataclass(frozen=True)
 class Check:
     reference: str  # what the outputs were compared with
     differences: Sequence[Difference]
+    shapes: Mapping[str, list[int]]  # of the inputs
 
     @property
     def mismatches(self) -> list[Difference]:
         return [difference for difference in self.differences if difference.is_mismatch]
+
+    @property
+    def worst(self) -> Difference:
+        return max(self.differences, key=lambda gap: gap.severity, default=Difference("", 0, 0))
 
 
 @dataclass(frozen=True)
@@ -110,11 +119,11 @@ def checked(
         opened(whole, None, Options(take=take)) as session,
     ):
         expected = session(own)
-    least = least_tolerance(whole)
-    check = Check(reference, differences(expected, outputs, least))
+    tolerances = tolerances_of(whole)
+    check = Check(reference, differences(expected, outputs, tolerances), shapes_of(own))
     if not check.mismatches:
         return check
     with suppress(RunError), opened(whole, options=Options(optimize=False, take=take)) as session:
-        earned = earned_tolerance(least, differences(expected, session(nudged(own))))
-        check = Check(reference, differences(expected, outputs, earned))
+        earned = with_noise(tolerances, differences(expected, session(nudged(own)), tolerances))
+        check = replace(check, differences=differences(expected, outputs, earned))
     return check

@@ -1,6 +1,7 @@
 """Specs as ONNX's standard ops, in the form that a model's opset has them."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -26,33 +27,23 @@ from tensorplan.ir import (
     ParameterRef,
     Request,
 )
-from tensorplan.ops.containers import Container, SplitToSequence
-from tensorplan.ops.control import Control
-from tensorplan.ops.conv import Conv, Convolution, ConvTranspose, Filter
-from tensorplan.ops.elementwise import Cast, Clip, Dropout, Elementwise, Where
+from tensorplan.ops.conv import Conv, ConvTranspose, Filter
+from tensorplan.ops.elementwise import Cast, Clip, Elementwise, Where
 from tensorplan.ops.indexing import Gather
 from tensorplan.ops.matmul import MatMul
-from tensorplan.ops.movement import Blocks, Concat, Expand, Movement, Pad, Split, Tile, Transpose
-from tensorplan.ops.norm import BatchNorm, LayerNorm
+from tensorplan.ops.movement import Concat, Expand, Pad, Split, Tile, Transpose
+from tensorplan.ops.norm import LayerNorm
 from tensorplan.ops.pool import Pool
-from tensorplan.ops.reduce import CumulativeSum, Reduce
+from tensorplan.ops.reduce import Reduce
 from tensorplan.ops.slicing import Slice
-from tensorplan.ops.sources import Constant, Fill, Measure, Range, ShapeOf
-from tensorplan.ops.views import Flatten, Identity, Reshape, Squeeze, Unsqueeze, View
+from tensorplan.ops.sources import ShapeOf
+from tensorplan.ops.views import Flatten, Identity, Reshape, Squeeze, Unsqueeze
 
-_EXACT_FAMILIES = (
-    *(BatchNorm, Cast, Constant, Container, Control, Convolution, CumulativeSum, Dropout),
-    *(Elementwise, Fill, LayerNorm, MatMul, Measure, Movement, Range, Reduce, SplitToSequence),
-    *(View, Where),
-)
-# These share a spec with an op that computes something else, or have attributes that it omits.
-_INEXACT_OPS = {
-    *("BitShift", "Celu", "Elu", "IsInf", "Selu", "Shrink", "Swish", "ThresholdedRelu"),
-    *("ConvInteger", "DeformConv", "MatMulInteger", "QLinearConv", "QLinearMatMul"),
+_OP_OF_FUNCTION = {function: op for op, function in FUNCTION_OF.items() if op != "Sum"} | {
+    "leaky_relu": "LeakyRelu",
+    "hard_sigmoid": "HardSigmoid",
+    "gelu": "Gelu",
 }
-_OP_OF_FUNCTION = {
-    function: op for op, function in FUNCTION_OF.items() if op not in {*_INEXACT_OPS, "Sum"}
-} | {"leaky_relu": "LeakyRelu", "hard_sigmoid": "HardSigmoid", "gelu": "Gelu"}
 _OP_OF_REDUCTION = {function: op for op, function in REDUCTION_OF.items()}
 _BY_NAME_ALONE = {Expand: "Expand", Identity: "Identity", Tile: "Tile", Where: "Where"}
 _AUTO_PAD = {"upper": "SAME_UPPER", "lower": "SAME_LOWER"}
@@ -70,6 +61,8 @@ _RUNS_ON = {
 class OnnxBuilder(Builder):
     opsets: Mapping[str, int]
 
+    prefers_initializers = True
+
     @property
     def version(self) -> int:
         return self.opsets.get("", 0)
@@ -77,17 +70,11 @@ class OnnxBuilder(Builder):
     def defaults(self, node: Node) -> Mapping[str, Attribute]:
         return {} if node.domain else _defaults(node.op, self.version)
 
-    def is_exact(self, node: Node) -> bool:
-        spec = node.spec
-        if node.domain or node.op in _INEXACT_OPS:
-            return isinstance(spec, Control)
-        if isinstance(spec, MatMul):
-            return not spec.scaled
-        if isinstance(spec, BatchNorm):
-            return bool(node.attributes.get("spatial", 1))
-        if isinstance(spec, Cast):  # the others say how narrow floats saturate and round
-            return node.attributes.keys() <= {"to"} or node.attributes.get("saturate") == 1
-        return isinstance(spec, _EXACT_FAMILIES) and not isinstance(spec, Blocks)
+    def seed_attributes(self, node: Node, seed: int) -> Mapping[str, Attribute]:
+        return {"seed": seed if node.op == "Dropout" else float(seed)}
+
+    def attribute_names(self, op: str) -> Collection[str] | None:
+        return _attribute_names().get(op.lower())
 
     def can_inline(self, function: Graph) -> bool:
         """A function may import other versions of ops than the model does."""
@@ -243,3 +230,14 @@ def _defaults(op: str, version: int) -> Mapping[str, Attribute]:
         for name, attribute in attributes.items()
         if attribute.default_value.type
     }
+
+
+@cache
+def _attribute_names() -> Mapping[str, set[str]]:
+    """ONNX Runtime lists its own ops beside the standard's."""
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    names: defaultdict[str, set[str]] = defaultdict(set)
+    for schema in (*defs.get_all_schemas_with_history(), *get_all_operator_schema()):
+        names[schema.name.lower()].update(schema.attributes)
+    return dict(names)

@@ -10,8 +10,9 @@ from tensorplan.formats.binding import Native
 from tensorplan.formats.onnx.bindings import BY_DOMAIN
 from tensorplan.formats.onnx.building import OnnxBuilder
 from tensorplan.formats.onnx.long_tail import bind_by_schema
+from tensorplan.formats.onnx.probing import probed
 from tensorplan.formats.onnx.writer import write
-from tensorplan.ir import Builder, Model, Node, Op
+from tensorplan.ir import Builder, Facts, Model, Node, Op
 from tensorplan.ops.custom import Opaque
 
 _OLDEST_BOUND_OPSET = 7  # before it, ops broadcast by other rules, which onnx's inference knows
@@ -34,7 +35,14 @@ class Onnx:
         )
         bindings = None if is_legacy else BY_DOMAIN.get(node.domain)
         spec = bindings.bind(native) if bindings else None
+        if (
+            spec and node.domain
+        ):  # other domains fuse and quantize in ways that no family spells out
+            return spec.as_stand_in()
         return spec or bind_by_schema(native) or Opaque.of(node)
+
+    def probe(self, node: Node, inputs: Facts) -> Facts | None:
+        return probed(node, inputs, self.opsets)
 
     def write(self, model: Model, path: Path) -> None:
         write(model, path)

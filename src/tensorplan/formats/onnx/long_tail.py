@@ -1,5 +1,7 @@
 """Standard ops without a family. Their shapes come from onnx's own inference."""
 
+from collections.abc import Mapping
+
 from onnx import GraphProto, NodeProto, TensorProto, checker, defs, helper, numpy_helper
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
@@ -15,6 +17,7 @@ _WEIGHTS = {
     **dict.fromkeys(("CenterCropPad", "ReverseSequence", "EyeLike", "BitCast", "MaxUnpool"), 0),
     **dict.fromkeys(("TensorScatter", "Pack", "Unpack", "Col2Im"), 1),
     **dict.fromkeys(("HannWindow", "HammingWindow", "BlackmanWindow"), weight("cos", "mul", "add")),
+    **dict.fromkeys(("CastMap", "CategoryMapper", "DictVectorizer", "LabelEncoder"), 1),
     "GridSample": 15,  # four taps, and their weights
     "RoiAlign": 32,  # four samples of four taps
     "AffineGrid": 5,
@@ -57,7 +60,7 @@ class Standard(Op):
             return []
         arrays = {name: fact.array() for name, fact in given.items()}
         known = {name: numpy_helper.from_array(a) for name, a in arrays.items() if a is not None}
-        node = self._node(names)
+        node = lone_node(self.domain, self.op, dict(self.attributes), operands, self.outputs)
         schema = defs.get_schema(self.op, self.version, self.domain)
         opsets = [helper.make_opsetid(self.domain, self.version)]
         try:
@@ -72,17 +75,21 @@ class Standard(Op):
             for name in node.output
         ]
 
-    def _node(self, inputs: list[str]) -> NodeProto:
-        outputs = [f"y{i}" for i in range(self.outputs)]
-        node = NodeProto(op_type=self.op, domain=self.domain, input=inputs, output=outputs)
-        for name, attribute in self.attributes:
-            node.attribute.append(encode(name, attribute, _inline, lambda _: GraphProto()))
-        return node
-
     def work(self, operands: Facts, outputs: Facts) -> Work | None:
         if self.op not in _WEIGHTS or not outputs:
             return None
         return Work(outputs[0].size * _WEIGHTS[self.op])
+
+
+def lone_node(
+    domain: str, op: str, attributes: Mapping[str, Attribute], inputs: Facts, outputs: int
+) -> NodeProto:
+    """A node outside any graph, that reads x0, x1 and so on, and gives y0, y1 and so on."""
+    node = NodeProto(op_type=op, domain=domain, output=[f"y{i}" for i in range(outputs)])
+    node.input.extend(f"x{i}" if fact.present else "" for i, fact in enumerate(inputs))
+    for name, attribute in attributes.items():
+        node.attribute.append(encode(name, attribute, _inline, lambda _: GraphProto()))
+    return node
 
 
 def _inline(data: Data) -> TensorProto:

@@ -20,7 +20,7 @@ from tensorplan.errors import ModelError
 from tensorplan.formats.onnx.attributes import HOLD_GRAPHS, decode
 from tensorplan.formats.onnx.dialect import Onnx
 from tensorplan.formats.onnx.tensors import Tensors
-from tensorplan.formats.onnx.types import fact_of, text
+from tensorplan.formats.onnx.types import dim_names, fact_of, text
 from tensorplan.ir import (
     Attribute,
     BodyRef,
@@ -57,6 +57,7 @@ class ModelReader:
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.decoded: dict[Hashable, tuple[Mapping[str, Attribute], Op]] = {}
         self._facts: dict[bytes, Fact] = {}
+        self._dim_names = dim_names(proto.graph)
         self._bodies: dict[Hashable, Graph] = {}
         self._calling: list[FunctionKey] = []
         self._measured: set[FunctionKey] = set()
@@ -71,6 +72,9 @@ class ModelReader:
         dialect = Onnx(_versions(self.proto.opset_import) or {"": 1})
         functions = [self._function(key, None) for key in self.functions]
         graph = GraphReader(self, dialect, {}).graph(self.proto.graph)
+        respelt = self._dim_names.respelt()
+        for value in graph.inputs:
+            value.dim_aliases = respelt
         expanded_size(graph)
         self.tensors.warn_of_missing_files()
         return Model(graph, dialect, functions, source=self.proto)
@@ -78,7 +82,7 @@ class ModelReader:
     def declared(self, info: ValueInfoProto) -> Fact:
         key = info.type.SerializeToString()
         if key not in self._facts:
-            self._facts[key] = fact_of(info.type)
+            self._facts[key] = fact_of(info.type, self._dim_names.dim)
         return self._facts[key]
 
     def callee(self, key: FunctionKey, given: Arguments | None) -> Graph:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from onnx import TensorProto, TensorShapeProto, TypeProto
+from onnx import GraphProto, TensorProto, TensorShapeProto, TypeProto
 
 from tensorplan.errors import ModelError
 from tensorplan.ir import NOTHING_KNOWN, UNKNOWN, Dim, DType, Fact
-from tensorplan.ir.dims import parse
+from tensorplan.ir.dims import DimNames, parse
 from tensorplan.ops.containers import any_item, repeated
 
 _RENAMED = {
@@ -32,6 +32,11 @@ def dtype_of(code: int) -> DType:
 def text(field: str | bytes) -> str:
     """A string field. Protobuf hands over bytes where it is not valid UTF-8."""
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
+def dim_names(graph: GraphProto) -> DimNames:
+    dims = (dim for info in graph.input for dim in info.type.tensor_type.shape.dim)
+    return DimNames(text(dim.dim_param) for dim in dims if dim.dim_param)
 
 
 def fact_of(proto: TypeProto, named: Callable[[str], Dim] = parse) -> Fact:

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from onnx import GraphProto, ModelProto, checker, defs, helper, inliner, version_converter
+from onnx import ModelProto, checker, defs, helper, inliner, version_converter
 from onnx.shape_inference import InferenceError
 
 from tensorplan.errors import UsageError
+from tensorplan.formats.onnx.mending import graphs_in, mend_converted, specialize_calls
 from tensorplan.formats.onnx.reader import ModelReader
 from tensorplan.formats.onnx.tensors import Tensors
 from tensorplan.formats.onnx.weights import Weights
@@ -26,6 +27,8 @@ def upgraded(model: Model, current: int, version: int) -> Model:
     source = skeleton_of(model, weights)
     try:
         # The converter leaves functions behind.
+        if source.functions:
+            specialize_calls(source)
         flat = inliner.inline_local_functions(source, True) if source.functions else source
         proto = version_converter.convert_version(flat, version)
     except _FAILURES as error:
@@ -33,7 +36,8 @@ def upgraded(model: Model, current: int, version: int) -> Model:
         raise UsageError(
             f"onnx cannot raise this model to opset {version}: {cause:.300}"
         ) from error
-    _restore(proto, source, version)
+    mend_converted(proto, current, version)
+    _restore(proto, flat, version)
     result = ModelReader(proto, Tensors(None, weights.spans)).model()
     originals = {value.name: value.data for value in model.graph.initializers}
     for value in result.graph.initializers:  # so that external weights stay external
@@ -44,7 +48,11 @@ def upgraded(model: Model, current: int, version: int) -> Model:
 def _restore(proto: ModelProto, source: ModelProto, version: int) -> None:
     """Takes back the shapes that the converter stored, and gives the IR version its due."""
     graph = proto.graph
-    _forget_shapes(graph)
+    for inner in graphs_in(graph):
+        inner.ClearField("value_info")
+        for output in inner.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
     for field in ("input", "output", "value_info"):
         graph.ClearField(field)
         getattr(graph, field).extend(getattr(source.graph, field))
@@ -54,10 +62,3 @@ def _restore(proto: ModelProto, source: ModelProto, version: int) -> None:
         constants = {tensor.name for tensor in graph.initializer}
         graph.ClearField("input")
         graph.input.extend(info for info in source.graph.input if info.name not in constants)
-
-
-def _forget_shapes(graph: GraphProto) -> None:
-    graph.ClearField("value_info")
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("g"):
-            _forget_shapes(attribute.g)

@@ -52,6 +52,8 @@ class Weights:
         try:
             contents = _raw(data)
         except MissingDataError as error:
+            if isinstance(data, ExternalData) and data.file.is_remote:
+                raise  # the file would name weights that are nowhere near it
             warn(f"{error}, so the model is written without those weights. It still names the file")
             return
         if data.storage not in self._offsets:

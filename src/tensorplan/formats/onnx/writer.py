@@ -1,7 +1,8 @@
 """From the IR to an ONNX file. What did not change is copied from the source's records."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import count
+from os.path import lexists
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +13,45 @@ from onnx import (
     GraphProto,
     ModelProto,
     NodeProto,
+    StringStringEntryProto,
     ValueInfoProto,
     printer,
 )
 
-from tensorplan.errors import LimitError
-from tensorplan.files import Chunk, write_atomically
+from tensorplan.errors import LimitError, warn
+from tensorplan.files import Chunk, holds, write_atomically
 from tensorplan.formats.onnx.attributes import HOLD_GRAPHS, HOLD_TENSORS, encode
 from tensorplan.formats.onnx.tensors import ExternalData, SparseData
-from tensorplan.formats.onnx.types import fact_of, text, type_of
+from tensorplan.formats.onnx.types import dim_names, fact_of, text, type_of
 from tensorplan.formats.onnx.weights import Weights
 from tensorplan.formats.wire import MAX_MESSAGE_BYTES
-from tensorplan.ir import BodyRef, Data, Dim, Graph, Model, Node, Op, Value
-from tensorplan.ir.dims import parse
+from tensorplan.ir import BodyRef, Data, Graph, Model, Node, Op, Value
 
 
 def write(model: Model, path: Path) -> None:
+    """A weights file that exists is never written over: any other model may be using it."""
     if path.suffix.lower() == ".onnxtxt":
         write_atomically({path: [printer.to_text(to_proto(model)).encode()]})
         return
-    sources = {data.file.path for data in _constants(model) if isinstance(data, ExternalData)}
-    external = _weights_path(path, model, sources)
-    weights = Weights(external if sources else None)
+    is_split = any(isinstance(data, ExternalData) for data in _constants(model))
+    names = (path.with_name(f"{path.name}{f'.{n}' if n else ''}.data") for n in count())
+    passed, external = list[Path](), next(names)
+    weights = Weights(external if is_split else None)
     chunks = _serialize(model, weights)
-    if sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
-        weights = Weights(external, all_outside=True)
-        chunks = _serialize(model, weights)
-    write_atomically(({external: weights.chunks} if weights.chunks else {}) | {path: chunks})
+    if is_huge := sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
+        chunks = _serialize(model, weights := Weights(external, all_outside=True))
+    while lexists(external) and not holds(external, weights.chunks):
+        passed.append(external)
+        external = next(names)
+    if passed and weights.chunks:
+        chunks = _serialize(model, weights := Weights(external, all_outside=is_huge))
+    is_replaced, is_new = path.exists(), weights.chunks and not lexists(external)
+    write_atomically(({external: weights.chunks} if is_new else {}) | {path: chunks})
+    if passed and is_replaced:
+        warn(
+            f"'{path.name}' does not use {', '.join(repr(old.name) for old in passed)}, which "
+            "was left as it is; delete it unless another model does"
+        )
 
 
 def to_proto(model: Model) -> ModelProto:
@@ -65,14 +78,6 @@ def _constants(model: Model) -> Iterator[Data]:
             yield from (item for item in node.attributes.values() if isinstance(item, Data))
 
 
-def _weights_path(path: Path, model: Model, sources: set[Path | None]) -> Path:
-    """OUT.data, unless the original model still needs a file of that name."""
-    replaces_original = path.resolve() == Path(model.origin).resolve()
-    taken = set() if replaces_original else {source.resolve() for source in sources if source}
-    names = (f"{path.name}{f'.{n}' if n else ''}.data" for n in count())
-    return next(free for free in map(path.with_name, names) if free.resolve() not in taken)
-
-
 def _fields(message: Message, skipped: Container[str]) -> dict[str, Any]:
     """Protobuf reads a string that is not UTF-8 as bytes, and refuses to store those."""
     return {
@@ -82,12 +87,21 @@ def _fields(message: Message, skipped: Container[str]) -> dict[str, Any]:
     }
 
 
+def _copy_notes(originals: Sequence[NodeProto], proto: NodeProto) -> None:
+    """Tools find a node's module and source line here. For each key, the first entry wins."""
+    if doc := "\n".join(dict.fromkeys(text(n.doc_string) for n in originals if n.doc_string)):
+        proto.doc_string = doc
+    entries: dict[str, StringStringEntryProto] = {}
+    for entry in (entry for original in originals for entry in original.metadata_props):
+        entries.setdefault(entry.key, entry)
+    proto.metadata_props.extend(entries.values())
+
+
 class _Encoder:
     def __init__(self, model: Model, weights: Weights) -> None:
         assert isinstance(model.source, ModelProto)
         self._model, self._source, self._weights = model, model.source, weights
-        dims = (dim for info in self._source.graph.input for dim in info.type.tensor_type.shape.dim)
-        self._spellings = {parse(name): name for dim in dims if (name := text(dim.dim_param))}
+        self._dim_names = dim_names(self._source.graph)
 
     def model(self) -> ModelProto:
         is_whole = self._model.graph.source is not None
@@ -161,17 +175,16 @@ class _Encoder:
     ) -> ValueInfoProto:
         """`is_kept`: the value's declared type came from another entry, so this one stands."""
         fact = value.declared or (value.data and value.data.fact.typed())
-        if stored is not None and (is_kept or not fact or fact_of(stored.type) == fact):
+        if stored is not None and (
+            is_kept or fact in (None, fact_of(stored.type, self._dim_names.dim))
+        ):
             return stored
         info = ValueInfoProto(name=value.name)
         if stored is not None:
             info.CopyFrom(stored)
-        if fact and (proto := type_of(fact, self._spelling)):
+        if fact and (proto := type_of(fact, self._dim_names.name)):
             info.type.CopyFrom(proto)
         return info
-
-    def _spelling(self, dim: Dim) -> str:
-        return self._spellings.get(dim, str(dim))
 
     def _function(self, graph: Graph) -> FunctionProto:
         assert isinstance(graph.source, FunctionProto)
@@ -207,6 +220,7 @@ class _Encoder:
             proto.attribute.extend(map(encoded, node.attributes))
             if node.domain:
                 proto.domain = node.domain
+            _copy_notes([n.source for n in node.origins if isinstance(n.source, NodeProto)], proto)
         if node.name != text(proto.name):
             proto.name = node.name
         proto.input[:] = [value.name if value else "" for value in node.inputs]

@@ -6,9 +6,8 @@ import numpy as np
 
 from tensorplan.formats.padding import padding_name
 from tensorplan.formats.tensorflow.bindings.elementwise import FUNCTION_OF, REDUCTION_OF
-from tensorplan.formats.tensorflow.protos import NodeDef, Proto
+from tensorplan.formats.tensorflow.protos import Proto
 from tensorplan.formats.tensorflow.stages import stage_form
-from tensorplan.formats.tensorflow.types import is_quantized
 from tensorplan.ir import (
     Attribute,
     Builder,
@@ -22,25 +21,16 @@ from tensorplan.ir import (
     Request,
     needed_for,
 )
-from tensorplan.ops.control import Branch, Call
 from tensorplan.ops.conv import Conv, ConvTranspose, Filter
-from tensorplan.ops.datasets import Stage
-from tensorplan.ops.elementwise import Cast, Clip, Elementwise, Where
+from tensorplan.ops.elementwise import Cast, Clip, Elementwise
 from tensorplan.ops.indexing import Gather
 from tensorplan.ops.matmul import MatMul
-from tensorplan.ops.movement import Blocks, Concat, Movement, Pad, Transpose
-from tensorplan.ops.norm import BatchNorm
-from tensorplan.ops.reduce import CumulativeSum, Reduce
-from tensorplan.ops.sources import Fill, FillLike, Measure, Range, ShapeOf
-from tensorplan.ops.state import Variable
-from tensorplan.ops.views import EnsureShape, Identity, Reshape, Squeeze, Unsqueeze, View
+from tensorplan.ops.movement import Concat, Pad, Transpose
+from tensorplan.ops.reduce import Reduce
+from tensorplan.ops.sources import ShapeOf
+from tensorplan.ops.views import Identity, Reshape, Squeeze, Unsqueeze
 
-_EXACT_FAMILIES = (
-    *(BatchNorm, Branch, Call, Cast, Conv, ConvTranspose, CumulativeSum, Elementwise, Fill),
-    *(FillLike, MatMul, Measure, Movement, Range, Reduce, Stage, View, Where),
-)
-_INEXACT_OPS = {"LeftShift", "RightShift", "Selu", "Xdivy", "Xlog1py"}
-_OP_OF_FUNCTION = {name: op for op, name in FUNCTION_OF.items() if op not in _INEXACT_OPS} | {
+_OP_OF_FUNCTION = {name: op for op, name in FUNCTION_OF.items()} | {
     "add": "AddV2",
     "reciprocal": "Reciprocal",
     "round": "Round",
@@ -50,15 +40,6 @@ _INT32 = Fact(DType.INT32)
 
 
 class TensorFlowBuilder(Builder):
-    def is_exact(self, node: Node) -> bool:
-        """StopGradient and its like do nothing in a run, but a model may be trained again."""
-        spec = node.spec
-        if node.op in _INEXACT_OPS or not isinstance(spec, _EXACT_FAMILIES):
-            return False
-        if isinstance(spec, Blocks | EnsureShape) or _has_quantized_type(node.source):
-            return False
-        return not isinstance(spec, Identity) or (node.op == "Identity" and not _is_read(node))
-
     def stage(self, request: Request, merged: Sequence[Node]) -> Form | None:
         return stage_form(request, merged)
 
@@ -99,17 +80,6 @@ class TensorFlowBuilder(Builder):
             case _:
                 form = _on_shapes(request)
         return form and form._replace(attributes={"T": Fact(dtype), **form.attributes})
-
-
-def _is_read(identity: Node) -> bool:
-    """Whether it is how TensorFlow 1 takes a snapshot of a variable."""
-    return any(v.producer and isinstance(v.producer.spec, Variable) for v in identity.reads())
-
-
-def _has_quantized_type(proto: Proto) -> bool:
-    """The IR does not tell qint8 from int8, so a new node or constant would get the wrong one."""
-    attributes = proto.attr.values() if isinstance(proto, NodeDef) else ()
-    return any(is_quantized(attribute.type) for attribute in attributes)
 
 
 def _elementwise(spec: Elementwise, request: Request) -> Form | None:

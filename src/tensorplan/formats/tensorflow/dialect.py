@@ -6,9 +6,12 @@ from pathlib import Path
 from tensorplan.formats.binding import Native
 from tensorplan.formats.tensorflow.bindings import standard
 from tensorplan.formats.tensorflow.building import TensorFlowBuilder
+from tensorplan.formats.tensorflow.protos import NodeDef, Proto
+from tensorplan.formats.tensorflow.types import is_quantized
 from tensorplan.formats.tensorflow.writer import write
-from tensorplan.ir import Model, Node, Op
+from tensorplan.ir import Facts, Model, Node, Op
 from tensorplan.ops.custom import Opaque
+from tensorplan.ops.views import Identity
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,20 @@ class TensorFlow:
         return "" if self.is_folder else ".pb"
 
     def bind(self, node: Node) -> Op:
-        return standard.bind(Native(node)) or Opaque.of(node)
+        spec = standard.bind(Native(node)) or Opaque.of(node)
+        # StopGradient and its like do nothing in a run, but a model may be trained again.
+        is_marker = isinstance(spec, Identity) and node.op != "Identity"
+        return spec.as_stand_in() if is_marker or _has_quantized_type(node) else spec
+
+    def probe(self, node: Node, inputs: Facts) -> Facts | None:
+        return None
 
     def write(self, model: Model, path: Path) -> None:
         write(model, path)
+
+
+def _has_quantized_type(node: Node) -> bool:
+    """The IR does not tell qint8 from int8, so a new node or constant would get the wrong one."""
+    proto: Proto = node.source
+    attributes = proto.attr.values() if isinstance(proto, NodeDef) else ()
+    return any(is_quantized(attribute.type) for attribute in attributes)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from tensorplan.analyses.routes import Routes
 from tensorplan.errors import ModelError
 from tensorplan.formats.location import Location
 from tensorplan.formats.skeleton import Spans
@@ -12,7 +13,6 @@ from tensorplan.formats.tensorflow.checkpoint import Checkpoint
 from tensorplan.formats.tensorflow.outputs import Outputs
 from tensorplan.formats.tensorflow.protos import Proto
 from tensorplan.ir import DType, Graph, Value
-from tensorplan.ops.routes import Routes
 from tensorplan.ops.sources import Constant
 from tensorplan.ops.state import Variable
 

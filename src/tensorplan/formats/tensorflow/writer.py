@@ -1,6 +1,6 @@
 """From a model to a GraphDef or a SavedModel, as the path's ending says."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -48,17 +48,14 @@ def _write_saved_model(model: Model, source: Source, path: Path) -> None:
         init = main.store_alone(meta_graph.graph_def, meta_graph.signature_def[DEFAULT_SIGNATURE])
         if init:
             meta_graph.signature_def[INIT_SIGNATURE].outputs[INIT_SIGNATURE].name = init
-    files = {path: _serialized(proto, source.spans.within(SAVED_MODEL_LAYOUT), path)}
+    files: dict[Path, Iterable[Chunk] | None] = {}
     for name, original in companions.items():
         if (target := path.parent / name).resolve() != original.resolve():
             files[target] = [model.files.map(original)]
-    _write_folder(files)
     if _FINGERPRINT not in companions:
-        path.with_name(_FINGERPRINT).unlink(missing_ok=True)
-
-
-def _write_folder(files: Mapping[Path, Iterable[Chunk]]) -> None:
-    for folder in {path.parent for path in files}:
+        files[path.with_name(_FINGERPRINT)] = None
+    files[path] = _serialized(proto, source.spans.within(SAVED_MODEL_LAYOUT), path)
+    for folder in {file.parent for file in files}:
         folder.mkdir(parents=True, exist_ok=True)
     write_atomically(files)
 

@@ -1,25 +1,21 @@
 """Specs as TFLite's builtin ops. Kernels take int32 settings, and few take more than five axes."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from tensorplan.formats.padding import padding_name
-from tensorplan.ir import Attribute, Builder, DType, Form, Graph, Node, Operand, Request
-from tensorplan.ops.control import Branch
-from tensorplan.ops.conv import Conv, ConvTranspose, Filter
-from tensorplan.ops.elementwise import Cast, Elementwise, Where
+from tensorplan.formats.tflite import options
+from tensorplan.ir import Attribute, Builder, DType, Form, Graph, Operand, Request
+from tensorplan.ops.conv import Conv, Filter
+from tensorplan.ops.elementwise import Cast, Elementwise
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.mobile import FlatteningMatMul
-from tensorplan.ops.movement import Blocks, Concat, Movement, Pad, Transpose
-from tensorplan.ops.reduce import CumulativeSum, Reduce
-from tensorplan.ops.sources import Fill, FillLike, Measure, Range, ShapeOf
-from tensorplan.ops.views import Identity, Reshape, Squeeze, Unsqueeze, View
+from tensorplan.ops.movement import Concat, Pad, Transpose
+from tensorplan.ops.reduce import Reduce
+from tensorplan.ops.sources import ShapeOf
+from tensorplan.ops.views import Identity, Reshape, Squeeze, Unsqueeze
 
-_EXACT_FAMILIES = (
-    *(Branch, Cast, Conv, ConvTranspose, CumulativeSum, Elementwise, Fill, FillLike, MatMul),
-    *(Measure, Movement, Range, Reduce, View, Where),
-)
-# DEQUANTIZE of float16 is a cast, but it is how delegates know that they may compute in float16.
-_INEXACT_OPS = {"DEQUANTIZE", "RIGHT_SHIFT"}
 _ARITHMETIC = {name: name.upper() for name in ("add", "div", "mul", "sub")}
 _SAME_NAME = "abs exp gelu hard_swish log neg prelu relu relu6 rsqrt sqrt square tanh"
 _OP_OF_FUNCTION = {name: name.upper() for name in _SAME_NAME.split()} | {
@@ -36,25 +32,12 @@ _MAX_RANK = 5
 class TfLiteBuilder(Builder):
     declares_types = True
 
-    def is_exact(self, node: Node) -> bool:
-        """Specs do not say what quantization does. It does nothing where elements only move."""
-        spec = node.spec
-        if node.op in _INEXACT_OPS or node.op.startswith("STABLEHLO"):
-            return False
-        if not isinstance(spec, _EXACT_FAMILIES) or isinstance(spec, Blocks):
-            return False
-        values = [value for value in (*node.inputs, *node.outputs) if value]
-        scales = {value.quantization for value in values} - {None}
-        if not scales or isinstance(spec, Measure):
-            return True
-        ends = (node.inputs[0], node.outputs[0])
-        is_uniform = len(scales) == 1 and all(v and v.quantization for v in ends)
-        is_per_tensor = all(scale and len(scale.scales) == 1 for scale in scales)
-        return isinstance(spec, View | Transpose) and is_uniform and is_per_tensor
-
     def can_inline(self, function: Graph) -> bool:
         """An op's state would be copied, and no longer shared with the other callers."""
         return not any(value.data and not value.data.is_at_hand for value in function.initializers)
+
+    def attribute_names(self, op: str) -> Collection[str] | None:
+        return options.field_names(op.upper())
 
     def form(self, request: Request) -> Form | None:
         spec = request.spec

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorplan.errors import ModelError
 from tensorplan.formats.tflite.schema import Record, listed, names_of, tables, text
-from tensorplan.ir import Attribute, BodyRef, Node
+from tensorplan.ir import Attribute, BodyRef, Node, Op
 
 CUSTOM_OPTIONS = "custom_options"
 
@@ -92,6 +92,13 @@ def encode(node: Node, source: Record | None, subgraph: Callable[[BodyRef], int]
                     raise ModelError(f"{node} cannot have an attribute '{name}'")
                 setattr(options, fields[name], _stored(name, item, subgraph))
     return operator
+
+
+def field_names(op: str) -> list[str] | None:
+    """The attributes that an op's options hold. None if it has no options of its name."""
+    operator = _blank(Node("", op, "", [], [], {}, Op()), {})
+    found = next(filter(None, (getattr(operator, union) for union in _UNIONS)), None)
+    return found and [_schema_name(field) for field in vars(found)]
 
 
 def _blank(node: Node, attributes: Mapping[str, Attribute]) -> Record:

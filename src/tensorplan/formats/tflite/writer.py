@@ -12,11 +12,13 @@ from tensorplan.formats.tflite import options, tensors
 from tensorplan.formats.tflite.constants import encoded
 from tensorplan.formats.tflite.container import Container, Entry
 from tensorplan.formats.tflite.layout import laid_out
-from tensorplan.formats.tflite.schema import Record, code_record, listed, op_of, tables
+from tensorplan.formats.tflite.schema import Record, code_record, listed, op_of, tables, text
+from tensorplan.formats.tflite.versions import needed_by, release
 from tensorplan.ir import Array, Data, Graph, Model, Node, Value
 
 _BY_POSITION = (b"model_control_dependencies", b"OfflineMemoryAllocation")  # of ops and tensors
-_OF_PIECES = (b"min_runtime_version", b"reduced_precision_support")
+_MIN_RUNTIME = b"min_runtime_version"
+_OF_PIECES = (_MIN_RUNTIME, b"reduced_precision_support")
 
 
 def write(model: Model, path: Path) -> None:
@@ -40,6 +42,7 @@ class _ModelEncoder:
         self.subgraphs = {graph: index for index, graph in enumerate(order)}
         self._known_codes = [*listed(self.container.root.operatorCodes)]
         self._codes: dict[Record, int] = {}
+        self._runtimes: list[str] = []  # that the new nodes need
         self._buffers: list[Array] = [np.empty(0, np.uint8)]
         self._buffer_indices: dict[Hashable, int] = {}
 
@@ -67,19 +70,26 @@ class _ModelEncoder:
         return 0 if data is None else self._added(data.storage, encoded(data))
 
     def code(self, node: Node) -> int:
-        if isinstance(node.source, Entry):
-            record = node.source.container.root.operatorCodes[node.source.record.opcodeIndex]
+        source = node.source
+        is_new = not isinstance(source, Entry) or bool(node.origins)
+        if is_new and (needs := needed_by(node)):
+            record = self._code_of_version(node, needs[0])
+            self._runtimes.append(needs[1])
+        elif isinstance(source, Entry):
+            record = source.container.root.operatorCodes[source.record.opcodeIndex]
         else:
-            record = self._code_for(node.domain, node.op)
+            record = self._code_of_version(node, None)
         return self._codes.setdefault(record, len(self._codes))
 
-    def _code_for(self, domain: str, op: str) -> Record:
-        """The latest version that the file needs already, so that old runtimes still load it."""
-        records = [record for record in self._known_codes if op_of(record) == (domain, op)]
-        if not records:
-            records = [code_record(domain, op)]
-            self._known_codes += records
-        return max(records, key=lambda record: record.version)
+    def _code_of_version(self, node: Node, version: int | None) -> Record:
+        """Where the version is not known, the latest that the file needs already will do."""
+        known = [code for code in self._known_codes if op_of(code) == (node.domain, node.op)]
+        if fitting := [code for code in known if version in (None, code.version)]:
+            return max(fitting, key=lambda code: code.version)
+        record = code_record(node.domain, node.op)
+        record.version = version or record.version
+        self._known_codes.append(record)
+        return record
 
     def _added(self, storage: Hashable, raw: Array) -> int:
         if len(raw) and storage not in self._buffer_indices:
@@ -92,6 +102,13 @@ class _ModelEncoder:
 
     def _metadata(self, source: Record) -> Record:
         entry = copy(source)
+        if source.name == _MIN_RUNTIME:
+            stored = self.container.buffer(source.buffer).tobytes()
+            old = text(stored.partition(b"\0")[0])
+            if (needed := max([old, *self._runtimes], key=release)) != old:
+                padded = np.frombuffer(needed.encode().ljust(len(stored), b"\0"), np.uint8)
+                entry.buffer = self._added(_MIN_RUNTIME, padded)
+                return entry
         entry.buffer = self._copied(source.buffer)
         return entry
 
@@ -194,7 +211,7 @@ class _GraphEncoder:
     def _tensor(self, value: Value, is_input: bool, is_output: bool) -> Record:
         tensor = tensors.record_of(value, is_input=is_input, is_resizable=self._model.is_resizable)
         tensor.buffer, tensor.externalBuffer = self._model.buffer(value.data), 0
-        source = None if is_input or is_output else value.source
+        source = None if self._model.is_piece and (is_input or is_output) else value.source
         if isinstance(source, Entry) and value.name == f"{source.name}#{source.position}":
             tensor.name = source.record.name  # as it was before the reader told it apart
         if (scales := self._scales(value)) and tensor.quantization.details:

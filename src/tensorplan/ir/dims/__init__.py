@@ -2,6 +2,7 @@
 
 from tensorplan.ir.dims.compare import (
     at_least,
+    broadcast,
     equal,
     is_positive,
     largest_of,
@@ -25,15 +26,17 @@ from tensorplan.ir.dims.expr import (
     symbols,
     total,
 )
-from tensorplan.ir.dims.names import identifier, parse
+from tensorplan.ir.dims.names import DimNames, identifier, parse
 from tensorplan.ir.dims.series import sum_over
 
 __all__ = [
     "UNKNOWN",
     "Dim",
+    "DimNames",
     "Expr",
     "at_least",
     "bounds",
+    "broadcast",
     "ceil_div",
     "equal",
     "identifier",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
+from math import gcd
 
 from tensorplan.ir.dims.expr import (
     UNKNOWN,
@@ -42,7 +43,9 @@ def equal(a: Dim, b: Dim) -> bool | None:
     gap = a - b
     if isinstance(gap, int):
         return gap == 0
-    return False if at_least(gap, 1) or at_least(-1, gap) else None
+    step = gcd(*(k for monomial, k in gap.terms if monomial))
+    is_off_grid = any(k % step for monomial, k in gap.terms if not monomial)  # as 2*n - 1 is
+    return False if is_off_grid or at_least(gap, 1) or at_least(-1, gap) else None
 
 
 def maximum(*dims: Dim) -> Dim:
@@ -51,6 +54,32 @@ def maximum(*dims: Dim) -> Dim:
 
 def minimum(*dims: Dim) -> Dim:
     return _extreme(dims, minimum, Interval.minimum, lambda a, b: at_least(b, a))
+
+
+def broadcast(*dims: Dim) -> Dim:
+    """The size that dims broadcast to: the largest, unless a 0 meets a 1."""
+    if UNKNOWN in dims:
+        return UNKNOWN
+    parts = [part for part in dict.fromkeys(_flattened(dims, broadcast)) if part != 1]
+    if not parts[1:] or any(isinstance(part, int) for part in parts):
+        return next((part for part in parts if isinstance(part, int)), parts[0] if parts else 1)
+    never_0_and_1 = len(parts) == 2 and equal(total(parts), 1) is False
+    if never_0_and_1 or all(at_least(part, 1) for part in parts):
+        return maximum(*parts)
+    parts.sort(key=str)
+    listed = ", ".join(map(str, parts))
+    return applied(f"(max({listed})*min(1, {listed}))", broadcast, _broadcast_bounds, *parts)
+
+
+def _broadcast_bounds(*parts: Interval) -> Interval:
+    return Interval(0, max(part.hi for part in parts))
+
+
+def _flattened(dims: Iterable[Dim], function: Callable[..., Dim]) -> Iterator[Dim]:
+    """The operands of an associative function, with those of its nested calls in their place."""
+    for dim in dims:
+        atom = dim.atom if isinstance(dim, Expr) else None
+        yield from atom.operands if atom and atom.function is function else (dim,)
 
 
 def is_positive(dim: Dim) -> Dim:
@@ -124,11 +153,11 @@ def _extreme(
     if UNKNOWN in dims:
         return UNKNOWN
     kept: list[Dim] = []
-    for dim in dims:
-        atom = dim.atom if isinstance(dim, Expr) else None
-        for candidate in atom.operands if atom and atom.function is function else (dim,):
-            if not any(beats(rival, candidate) for rival in kept):
-                kept = [rival for rival in kept if not beats(candidate, rival)] + [candidate]
+    for candidate in dict.fromkeys(_flattened(dims, function)):
+        if len(kept) > _MAX_RIVALS_PROVEN:
+            kept.append(candidate)
+        elif not any(beats(rival, candidate) for rival in kept):
+            kept = [rival for rival in kept if not beats(candidate, rival)] + [candidate]
     if len(kept) == 1:
         return kept[0]
     kept.sort(key=str)

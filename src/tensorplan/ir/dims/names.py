@@ -4,10 +4,11 @@ import ast
 import keyword
 import operator
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import count
 
 from tensorplan.ir.dims.compare import maximum, minimum
-from tensorplan.ir.dims.expr import UNKNOWN, Dim, floordiv, memoized, mod, symbol
+from tensorplan.ir.dims.expr import UNKNOWN, Dim, floordiv, memoized, mod, symbol, symbols
 
 _MAX_STORED_CHARS = 200
 _OPERATORS: dict[type, Callable[[Dim, Dim], Dim]] = {
@@ -70,3 +71,36 @@ def _formula(tree: ast.expr) -> Dim:
 def _hyphenated(left: ast.expr, right: ast.expr) -> bool:
     are_words = isinstance(left, ast.Name) and isinstance(right, ast.Name)
     return are_words and left.end_col_offset == right.col_offset - 1
+
+
+class DimNames:
+    """The dims that one file's names stand for. Two names never stand for one symbol."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        """`names` that are valid as they are keep their spelling, wherever they come."""
+        self._dims: dict[str, Dim] = {}
+        self._names: dict[Dim, str] = {}
+        for name in sorted(names, key=lambda name: identifier(name) != name):
+            self.dim(name)
+
+    def dim(self, name: str) -> Dim:
+        if name not in self._dims:
+            dim = parse(name)
+            if isinstance(dim, int):  # runtimes take "128" as a name, and any size for it
+                dim = symbol(identifier(name))
+            if symbols(dim) == {str(dim)}:
+                stem, suffixes = str(dim), count(2)
+                while dim in self._names:
+                    dim = symbol(f"{stem}_{next(suffixes)}")
+            self._dims[name] = dim
+            self._names.setdefault(dim, name)
+        return self._dims[name]
+
+    def name(self, dim: Dim) -> str:
+        """How the file spells a dim."""
+        return self._names.get(dim, str(dim))
+
+    def respelt(self) -> dict[str, str]:
+        """The symbol of each name whose nearest identifier belongs to another name."""
+        plain = ((name, str(dim)) for name, dim in self._dims.items() if str(dim).isidentifier())
+        return {name: own for name, own in plain if own != identifier(name)}

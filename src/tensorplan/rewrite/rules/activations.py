@@ -5,7 +5,7 @@ from math import pi, sqrt
 
 from tensorplan.ir import DType, Operand
 from tensorplan.ops.elementwise import Clip, Elementwise
-from tensorplan.rewrite.rule import Replacement, Stage, rule
+from tensorplan.rewrite.rule import Replacement, Rounding, Stage, rule
 from tensorplan.rewrite.rules.terms import is_about, power_of, product_in, product_of, shifted
 from tensorplan.rewrite.site import Match, Site
 
@@ -18,7 +18,7 @@ def _is_float_product(match: Match[Elementwise]) -> bool:
     return match.spec.function in ("mul", "div") and match.result.dtype in FUSED_DTYPES
 
 
-@rule(Elementwise, stage=Stage.FUSE)
+@rule(Elementwise, stage=Stage.FUSE, rounding=Rounding.OF_RUNS)
 def fuse_gelu(site: Site, match: Match[Elementwise]) -> Replacement:
     """Makes one GELU of its formula with erf, or with tanh."""
     if not _is_float_product(match):
@@ -51,7 +51,7 @@ def _is_cubic(site: Site, operand: Operand, x: Operand) -> bool:
     return is_cube and is_about(coefficient, _GELU_CUBIC, total.result.dtype)
 
 
-@rule(Elementwise, stage=Stage.FUSE)
+@rule(Elementwise, stage=Stage.FUSE, rounding=Rounding.OF_RUNS)
 def fuse_hard_swish(site: Site, match: Match[Elementwise]) -> Replacement:
     """Makes HardSigmoid of clip(x + 3, 0, 6) / 6, and HardSwish of x times that."""
     if not _is_float_product(match):

@@ -7,11 +7,11 @@ from tensorplan.kernels.evaluation import evaluate
 from tensorplan.ops.movement import Movement
 from tensorplan.ops.sources import Constant
 from tensorplan.ops.views import View
-from tensorplan.rewrite.rule import Replacement, rule
+from tensorplan.rewrite.rule import Replacement, Rounding, rule
 from tensorplan.rewrite.site import Match, Site
 
 
-@rule(Op)
+@rule(Op, rounding=Rounding.OF_CONSTANTS)
 def fold_shapes(site: Site, match: Match[Op]) -> Replacement:
     """Replaces shape arithmetic, and other small results that inference knows, by constants."""
     if match.result.value is None or isinstance(match.spec, Constant):
@@ -20,7 +20,7 @@ def fold_shapes(site: Site, match: Match[Op]) -> Replacement:
     return arrays if any(array is not None for array in arrays) else None
 
 
-@rule(Op)
+@rule(Op, rounding=Rounding.OF_CONSTANTS)
 def fold_constants(site: Site, match: Match[Op]) -> Replacement:
     """Computes ops on constants now, unless the results would make the file larger."""
     spec, results = match.spec, match.results

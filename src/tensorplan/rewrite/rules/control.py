@@ -24,10 +24,8 @@ def _inlined(site: Site, match: Match[Control], index: int) -> Replacement:
 @rule(Branch, minds_effects=True)
 def inline_branches(site: Site, match: Match[Branch]) -> Replacement:
     """Replaces an If whose condition is known by the branch that it takes."""
-    choice = match.facts[0].item
-    if not isinstance(choice, int) or match.spec.by_batch_size:
-        return None
-    return _inlined(site, match, match.spec.taken(choice))
+    taken = match.spec.taken(match.facts[0])
+    return None if taken is None or match.spec.by_batch_size else _inlined(site, match, taken)
 
 
 @rule(Call, minds_effects=True, on_request=True)

@@ -12,7 +12,7 @@ from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.movement import Pad, Transpose
 from tensorplan.ops.norm import BatchNorm, LayerNorm
 from tensorplan.ops.views import Unsqueeze, View
-from tensorplan.rewrite.rule import Replacement, Stage, rule
+from tensorplan.rewrite.rule import Replacement, Rounding, Stage, rule
 from tensorplan.rewrite.rules.no_ops import spans
 from tensorplan.rewrite.rules.transposes import order_of
 from tensorplan.rewrite.rules.views import ones_added, reshaped
@@ -22,7 +22,7 @@ _MAX_MOVES = 4  # between a layer and a scale that is the same for all elements
 _MAX_SHIFT = 4096  # a larger one rounds away what it is added to, which may be its purpose
 
 
-@rule(Conv, stage=Stage.FUSE, keeps_activation=True)
+@rule(Conv, stage=Stage.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
 def fold_padding(site: Site, match: Match[Conv]) -> Replacement:
     """Moves zero padding into the convolution that follows it."""
     view, window = site.source(match.x, View), match.spec.window
@@ -54,7 +54,7 @@ def fold_padding(site: Site, match: Match[Conv]) -> Replacement:
     return None if x is None else site.build(spec, x, *match.operands[1:])
 
 
-@rule(MatMul, stage=Stage.FUSE, keeps_activation=True)
+@rule(MatMul, stage=Stage.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
 def fold_transposes(site: Site, match: Match[MatMul]) -> Replacement:
     """Lets a matrix product transpose its own operand, as Gemm does."""
     spec = match.spec
@@ -92,7 +92,7 @@ class _Affine(NamedTuple):
     shift: Array
 
 
-@rule(Elementwise, BatchNorm, stage=Stage.FUSE, keeps_activation=True)
+@rule(Elementwise, BatchNorm, stage=Stage.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
 def fold_scale_and_bias(site: Site, match: Match[Op]) -> Replacement:
     """Folds batch norm, and constant scales and shifts, into the weights and bias before them."""
     dtype = match.result.dtype
@@ -224,9 +224,10 @@ def _narrowed(array: Array, like: Array) -> Array:
 
 
 def _scaled(weights: Array, scale: Array) -> Array:
-    """Declines where the weights would leave the range in which their type is precise."""
-    scaled = _narrowed(weights * scale, weights)
-    limits = np.finfo(weights.dtype)
-    if weights.any() and np.abs(scaled).max() < limits.smallest_normal / limits.eps:
+    """Declines where a weight that mattered would leave the range in which its type is precise."""
+    scaled, limits = _narrowed(weights * scale, weights), np.finfo(weights.dtype)
+    flushed = np.abs(scaled) < limits.smallest_normal
+    old, factors = weights[flushed], np.broadcast_to(scale, weights.shape)[flushed]
+    if np.any((np.abs(old) >= limits.smallest_normal) & (np.abs(factors) < 1) & (factors != 0)):
         raise DeclinedError
     return scaled

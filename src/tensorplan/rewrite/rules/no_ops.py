@@ -45,7 +45,8 @@ def no_ops(site: Site, match: Match[Op]) -> Replacement:
         return None
     match spec:
         case Clip():
-            is_no_op = not spec.parameters and not any(fact.present for fact in facts[1:])
+            is_unbounded = not spec.parameters and not any(fact.present for fact in facts[1:])
+            is_no_op = is_unbounded and facts[0].dtype.is_integer  # it makes infinity finite
         case Elementwise():
             return _unchanged_operand(site, match, spec.function)
         case Where():

@@ -7,13 +7,13 @@ from tensorplan.ops.elementwise import Elementwise
 from tensorplan.ops.norm import LayerNorm
 from tensorplan.ops.reduce import Reduce
 from tensorplan.ops.shapes import axes_of
-from tensorplan.rewrite.rule import Replacement, Stage, rule
+from tensorplan.rewrite.rule import Replacement, Rounding, Stage, rule
 from tensorplan.rewrite.rules.activations import FUSED_DTYPES
 from tensorplan.rewrite.rules.terms import power_of, product_in, scalar_of, shifted
 from tensorplan.rewrite.site import Match, Site
 
 
-@rule(Elementwise, stage=Stage.FUSE)
+@rule(Elementwise, stage=Stage.FUSE, rounding=Rounding.OF_RUNS)
 def fuse_layer_norm(site: Site, match: Match[Elementwise]) -> Replacement:
     """Makes one LayerNorm, or RMSNorm, of its formula over the last axes."""
     if match.spec.function not in ("mul", "div") or match.result.dtype not in FUSED_DTYPES:

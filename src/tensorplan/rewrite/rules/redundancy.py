@@ -4,7 +4,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from tensorplan.ir import Array, Attribute, Data, DType, Op
+from tensorplan.ir import Array, Data, DType, Op
+from tensorplan.ir.facts import signed
 from tensorplan.ops.elementwise import Elementwise
 from tensorplan.ops.sources import Constant
 from tensorplan.rewrite.rule import Replacement, rule
@@ -47,6 +48,7 @@ def merge_duplicates(site: Site, match: Match[Op]) -> Replacement:
     if not node.inputs or node.bodies or any(fact.dtype.is_container for fact in match.results):
         return None
     commutes = isinstance(spec, Elementwise) and spec.function in _COMMUTATIVE
+    commutes = commutes and match.result.dtype.bits > 0  # adding strings joins them
     inputs = sorted(node.inputs, key=id) if commutes and len(node.inputs) == 2 else node.inputs
     attributes = frozenset((name, _content(item)) for name, item in node.attributes.items())
     outputs = tuple(value and (value.quantization,) for value in node.outputs)
@@ -54,5 +56,7 @@ def merge_duplicates(site: Site, match: Match[Op]) -> Replacement:
     return twin.outputs if twin else None
 
 
-def _content(attribute: Attribute) -> Hashable:
-    return attribute.storage if isinstance(attribute, Data) else attribute
+def _content(attribute: object) -> Hashable:
+    if type(attribute) is tuple:
+        return tuple(map(_content, attribute))
+    return attribute.storage if isinstance(attribute, Data) else signed(attribute)

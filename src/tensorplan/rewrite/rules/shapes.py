@@ -11,7 +11,7 @@ from tensorplan.ops.movement import Expand
 from tensorplan.ops.shapes import axes_of
 from tensorplan.ops.slicing import Slice
 from tensorplan.ops.sources import ShapeOf
-from tensorplan.ops.views import Reshape
+from tensorplan.ops.views import Identity, Reshape
 from tensorplan.rewrite.rule import Replacement, rule
 from tensorplan.rewrite.rules.views import reshaped
 from tensorplan.rewrite.site import Match, Site
@@ -45,8 +45,8 @@ def shorten_shapes(site: Site, match: Match[Op]) -> Replacement:
     if not dims or match.result.rank != 1 or dtype not in (DType.INT32, DType.INT64):
         return None
     is_direct = isinstance(match.spec, ShapeOf)
-    if is_direct and match.x in site.inputs():
-        return None
+    if isinstance(match.spec, Identity) or (is_direct and match.x in site.inputs()):
+        return None  # an Identity is what `share-shapes` leaves where an output needs a node
     measures = [] if is_direct else list(_measures(site, match))
     for tensor in (*site.inputs()[:_MAX_INPUTS], *(measure.x for measure in measures)):
         shape = site.fact(tensor).shape or ()

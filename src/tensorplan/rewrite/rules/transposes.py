@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorplan.ir import Operand
-from tensorplan.ops.elementwise import Cast, Elementwise
+from tensorplan.ops.elementwise import AddBias, Cast, Clip, Elementwise
 from tensorplan.ops.movement import Transpose
 from tensorplan.ops.shapes import axes_of
 from tensorplan.ops.views import Reshape, View
@@ -70,11 +70,20 @@ def cancel_transposes(site: Site, match: Match[Transpose]) -> Replacement:
             return inner.x
         if x is None or site.fact(x).rank == 0:
             return x
-        if (array := site.constant(x)) is not None:
+        if (array := site.constant(x)) is not None and array.ndim <= len(order):
             return array.reshape((1,) * (len(order) - array.ndim) + array.shape).transpose(order)
         between = site.source(x, Elementwise, Cast, sole=True)
-        if not between or between.result.rank != len(order) or next(budget, None) is None:
+        if (
+            not between
+            or isinstance(between.spec, AddBias)
+            or between.result.rank != len(order)
+            or next(budget, None) is None
+        ):
             raise DeclinedError
-        return site.rebuilt(between, [moved(value) for value in between.node.inputs])
+        data, *others = between.node.inputs
+        # Runtimes take a Clip's bound of shape [1] as a scalar, but not one with more axes.
+        stay = isinstance(between.spec, Clip) and all(f.size in (0, 1) for f in between.facts[1:])
+        is_setting = stay or isinstance(between.spec, Cast)
+        return site.rebuilt(between, [moved(data), *(others if is_setting else map(moved, others))])
 
     return moved(match.x)

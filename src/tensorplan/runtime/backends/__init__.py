@@ -6,9 +6,10 @@ inside `open`, as most need an extra. One that a delegate may ask also has `refu
 options)`, which gives the reason for each node that the engine does not take.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
@@ -16,6 +17,8 @@ from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any, Protocol, TypeAlias
 
+from tensorplan.cost.host import usable_cores
+from tensorplan.cpus import usable_cpus
 from tensorplan.errors import TensorplanError, UsageError, no_such
 from tensorplan.ir import Model, Node
 
@@ -36,6 +39,7 @@ class Options:
     provider: str | None = None  # what the engine runs on, in its own terms
     takes_turns: bool = False  # other sessions run between its calls, so it must leave them room
     take: int | None = None  # of a pipeline's elements; None is all
+    is_compared: bool = False  # its outputs will be checked, so float32 must not run as TF32
 
 
 class Session(Protocol):
@@ -55,9 +59,11 @@ def open_file(
     model: Model, path: Path, backend: str | None = None, options: Options | None = None
 ) -> Session:
     """A session for the model that is saved at `path`, by default in its format's own runtime."""
-    name = backend or own_backend(model)
+    name, options = backend or own_backend(model), options or Options()
+    if name != "litert" and not options.threads and usable_cpus() < (os.cpu_count() or 1):
+        options = replace(options, threads=usable_cores())  # engines count the machine's cores
     with _engine(name, "load"):
-        session: Session = _module(name, model).open(model, path, options or Options())
+        session: Session = _module(name, model).open(model, path, options)
 
     def guarded(inputs: Tensors) -> Tensors:
         try:

@@ -83,4 +83,9 @@ def _signature_session(runner: Any) -> Session:
 def _fed(feeds: Tensors, name: str) -> Any:
     if name not in feeds:
         raise UsageError(f"input '{name}' is not given")
-    return np.asarray(feeds[name])
+    array = np.asarray(feeds[name])
+    if array.dtype.kind not in "OU":
+        return array
+    # The interpreter reads the pointer, not the text, of an array of objects without axes.
+    texts = [text.encode() if isinstance(text, str) else text for text in array.ravel().tolist()]
+    return np.array(texts, object if array.ndim else bytes).reshape(array.shape)

@@ -15,8 +15,13 @@ def open(model: Model, path: Path, options: Options) -> Session:
     session = start(path, options)
     names = [output.name for output in session.get_outputs()]
 
+    absent = {
+        given.name: None for given in session.get_inputs() if given.type.startswith("optional")
+    }
+
     def run(inputs: Tensors) -> Tensors:
-        return dict(zip(names, session.run(names, inputs), strict=True))
+        feeds = {**absent, **inputs} if absent else inputs
+        return dict(zip(names, session.run(names, feeds), strict=True))
 
     return run
 
@@ -32,6 +37,7 @@ def start(path: Path, options: Options, trace: Path | None = None) -> Any:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # A product with packed weights sums in another order than one whose weights are computed.
         settings.add_session_config_entry("session.disable_prepacking", "1")
+        settings.enable_mem_reuse = False  # which takes axes that share a name to be equal
     if options.takes_turns:
         _share_an_arena()
         settings.add_session_config_entry("session.use_env_allocators", "1")
@@ -39,7 +45,10 @@ def start(path: Path, options: Options, trace: Path | None = None) -> Any:
     if trace:
         settings.enable_profiling, settings.profile_file_prefix = True, str(trace)
     provider = _provider(options.provider or "CPU", onnxruntime.get_available_providers())
-    session = onnxruntime.InferenceSession(path, settings, providers=[provider], enable_fallback=0)
+    flags = {"use_tf32": 0} if options.is_compared and provider.startswith("CUDA") else {}
+    session = onnxruntime.InferenceSession(
+        path, settings, providers=[(provider, flags)], enable_fallback=0
+    )
     if provider not in session.get_providers():  # it goes on without one that fails to start
         raise RunError(f"{provider} is installed, but does not start on this machine")
     return session

@@ -35,11 +35,17 @@ def open(model: Model, path: Path, options: Options) -> Session:
         for name in defaults:
             if name in given:
                 raise RunError(f"OpenVINO takes input '{name}' as a constant, so it cannot be set")
-        feeds = {index: np.asarray(given[name]) for name, index in inputs.items()}
+        feeds = {index: _plain(given[name]) for name, index in inputs.items()}
         results = request.infer(feeds, share_inputs=True).to_tuple()
         return {name: results[index] for name, index in outputs.items()}
 
     return run
+
+
+def _plain(tensor: Any) -> Any:
+    """ONNX Runtime gives int64 as NumPy's `longlong`, which OpenVINO takes for another type."""
+    array = np.asarray(tensor)
+    return array.view(array.dtype.name) if array.dtype.kind in "iu" else array
 
 
 def refusals(model: Model, path: Path, options: Options) -> Iterator[tuple[Node, str]]:

@@ -33,6 +33,8 @@ def open(model: Model, path: Path, options: Options) -> Session:
     if (provider := options.provider or "CPU") not in providers:
         raise no_such("provider", provider, sorted(providers))
     config.device_count.update(dict.fromkeys(providers - {"CPU", provider}, 0))
+    if options.is_compared and provider != "CPU":
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     if not options.optimize:
         config.graph_options.optimizer_options.opt_level = v1.OptimizerOptions.L0
         config.graph_options.rewrite_options.disable_meta_optimizer = True

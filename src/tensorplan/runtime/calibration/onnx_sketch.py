@@ -5,7 +5,7 @@ from functools import cache
 from math import prod
 
 from tensorplan.formats.onnx import from_text
-from tensorplan.formats.onnx.bindings.elementwise import FUNCTION_OF, REDUCTION_OF
+from tensorplan.formats.onnx.bindings.elementwise import COSTS_LIKE, FUNCTION_OF, REDUCTION_OF
 from tensorplan.ir import DType, Model, Value
 from tensorplan.runtime.calibration.sketch import Pair, Sketch
 
@@ -19,7 +19,7 @@ def blank_model() -> Model:
 
 class OnnxSketch(Sketch):
     channel_axis = 1
-    functions = {function: op for op, function in reversed(FUNCTION_OF.items())} | {
+    functions = {function: op for op, function in reversed((FUNCTION_OF | COSTS_LIKE).items())} | {
         "gelu": "Gelu",
         "hard_sigmoid": "HardSigmoid",
         "leaky_relu": "LeakyRelu",

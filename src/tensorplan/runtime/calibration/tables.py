@@ -1,8 +1,9 @@
 """Kernel timings that were taken elsewhere, as a CSV file. docs/latency.md gives its columns."""
 
 import csv
-import io
+import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from math import inf
 from pathlib import Path
 from random import Random
@@ -25,6 +26,9 @@ _COLUMNS = {
 _DEFAULTS = {"stride": "1", "groups": "1"}
 _DTYPES = ("float32", "float16", "bfloat16", "float64")
 _MAX_SIZE = 2**31
+_HEADING = re.compile(r'(^|[,;\t])[\s"]*op[\s"]*([,;\t]|$)', re.IGNORECASE)
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 class Case(NamedTuple):
@@ -67,50 +71,84 @@ def read_table(path: Path) -> dict[str, list[Entry]]:
     """The entries of each device that it names. Without that column, they are under ""."""
     table: dict[str, list[Entry]] = {}
     with blaming(path):
-        for number, cells in _lines(read_text(path)):
+        lines = list(_lines(text := read_text(path)))
+        # Without a semicolon or a quote, no spreadsheet with decimal commas wrote it.
+        usual = None if set(text) & set(';"\t') else "."
+        mark = _decimal_mark([cells.get("ms", "") for _, cells in lines]) or usual
+        for number, cells in lines:
             with blaming(f"line {number}"):
-                table.setdefault(cells.get("device", ""), []).append(_entry(cells))
+                table.setdefault(cells.get("device", ""), []).append(_entry(cells, mark))
         if not table:
             raise UsageError("there are no timings under its heading")
     return table
 
 
 def _lines(text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Spreadsheets part cells by semicolons where the decimal mark is a comma."""
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    """The rows under the heading, less totals. A title or Excel's `sep=` line may be above it."""
+    lines = text.splitlines(keepends=True)
+    above = next((at for at, line in enumerate(lines) if _HEADING.search(line)), None)
+    if above is None:
+        raise UsageError("no line is a heading with the column 'op'")
+    # Spreadsheets part cells by semicolons where the decimal mark is a comma.
+    delimiter = max(",;\t", key=lines[above].count)
+    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
     try:
-        headings = [heading.strip().lower() for heading in next(reader, [])]
+        headings = [heading.strip().lower() for heading in next(reader)]
+        _check_headings(headings)
         for row in reader:
-            if any(cell.strip() for cell in row[len(headings) :]):
+            filled = [(at, cell.strip()) for at, cell in enumerate(row) if cell.strip()]
+            if not filled or _TOTAL.fullmatch(filled[0][1]):
+                continue
+            if filled[-1][0] >= len(headings):
                 raise csv.Error("it has more cells than the heading")
-            if cells := {k: c.strip() for k, c in zip(headings, row, strict=False) if c.strip()}:
-                yield reader.line_num, cells
+            yield above + reader.line_num, {headings[at]: cell for at, cell in filled}
     except csv.Error as error:
-        raise UsageError(f"line {reader.line_num}: {error}") from error
+        raise UsageError(f"line {above + reader.line_num}: {error}") from error
 
 
-def _entry(cells: Mapping[str, str]) -> Entry:
+def _check_headings(headings: list[str]) -> None:
+    """A column that is not read may hold what tells two timings apart."""
+    known = dict.fromkeys(("op", "ms", "dtype", "device", *chain(*_COLUMNS.values())))
+    for heading in filter(None, headings):
+        if heading not in known:
+            raise no_such("column", heading, known)
+        if headings.count(heading) > 1:
+            raise UsageError(f"there are two columns named '{heading}'")
+
+
+def _decimal_mark(times: list[str]) -> str | None:
+    """The mark that some time shows beyond doubt. 1,250 may be above a thousand or near one."""
+    marks = {m for text in times for m in ".," if m in text and not _GROUPED.fullmatch(text)}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _entry(cells: Mapping[str, str], mark: str | None) -> Entry:
     op, dtype = _cell(cells, "op").lower(), cells.get("dtype", _DTYPES[0]).lower()
     if op not in _COLUMNS:
         raise no_such("op", op, _COLUMNS)
     if dtype not in _DTYPES:
         raise no_such("dtype", dtype, _DTYPES)
     sizes = tuple(_size(cells, column) for column in _COLUMNS[op])
-    return Entry(Case(op, sizes, DType(dtype)), _number(cells, "ms") * 1e6)
+    return Entry(Case(op, sizes, DType(dtype)), _number(cells, "ms", mark) * 1e6)
 
 
 def _size(cells: Mapping[str, str], column: str) -> int:
-    number = _number(cells, column)
+    number = _number(cells, column, None)
     if not number.is_integer():
         raise UsageError(f"'{column}' must be a whole number, not {cells[column]!r:.40}")
     return int(number)
 
 
-def _number(cells: Mapping[str, str], column: str) -> float:
+def _number(cells: Mapping[str, str], column: str, mark: str | None) -> float:
     text = _cell(cells, column)
+    if _GROUPED.fullmatch(text) and (mark is None or mark not in text):
+        whole, fraction = re.sub("[.,]", "", text), text.replace(",", ".").removesuffix(".000")
+        clearer = fraction if fraction.isdecimal() else f"{fraction}0"
+        raise UsageError(
+            f"'{column}' is {text}, which has two readings; write {whole} or {clearer}"
+        )
     try:
-        number = float(text.replace(",", ".") if column == "ms" else text)
+        number = float(text.replace(",", "."))
     except ValueError:
         number = inf
     if not 1e-9 < number < _MAX_SIZE:

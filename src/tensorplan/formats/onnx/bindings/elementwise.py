@@ -1,6 +1,6 @@
 """Elementwise ops, conversions and reductions."""
 
-from math import inf
+import numpy as np
 
 from tensorplan.formats.binding import Native, like
 from tensorplan.formats.onnx.bindings.registry import contrib, dtype_attribute, standard
@@ -11,25 +11,27 @@ from tensorplan.ops.elementwise import Cast, Clip, Dropout, Elementwise, Pointwi
 from tensorplan.ops.quantize import Dequantize, DynamicQuantize, Quantize
 from tensorplan.ops.reduce import ArgReduce, CumulativeSum, Reduce
 
-_SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Elu Equal Erf Exp
+_LARGEST = float(np.finfo(np.float32).max)
+_SAME_NAME = """Abs Acos Acosh Add And Asin Asinh Atan Atanh Ceil Cos Cosh Div Equal Erf Exp
     Expm1 Floor Greater Less Log Log1p Max Mean Min Mish Mul Neg Not Or Pow PRelu Reciprocal
-    Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Swish Tan Tanh Xor"""
+    Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh Xor"""
 FUNCTION_OF = {op: op.lower() for op in _SAME_NAME.split()} | {
-    "BitShift": "shift",
     "BitwiseAnd": "bitwise_and",
     "BitwiseNot": "bitwise_not",
     "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
-    "Celu": "elu",
     "GreaterOrEqual": "greater_equal",
     "HardSwish": "hard_swish",
-    "IsInf": "is_inf",
     "IsNaN": "is_nan",
     "LessOrEqual": "less_equal",
-    "Selu": "elu",
-    "Shrink": "threshold",
     "Sum": "add",
-    "ThresholdedRelu": "threshold",
+}
+COSTS_LIKE = {  # each has attributes that its function does not take
+    **dict.fromkeys(("Elu", "Celu", "Selu"), "elu"),
+    **dict.fromkeys(("Shrink", "ThresholdedRelu"), "threshold"),
+    "BitShift": "shift",
+    "IsInf": "is_inf",
+    "Swish": "swish",
 }
 REDUCTION_OF = {
     "ReduceL1": "l1",
@@ -45,6 +47,7 @@ REDUCTION_OF = {
 }
 
 standard.fixed(**{op: Elementwise(function) for op, function in FUNCTION_OF.items()})
+standard.fixed(**{op: Elementwise(name, is_stand_in=True) for op, name in COSTS_LIKE.items()})
 standard.fixed(
     CastLike=Cast(),
     CumProd=Pointwise(),
@@ -78,12 +81,16 @@ def hard_sigmoid(node: Native) -> Op:
 def clip(node: Native) -> Op:
     if node.version >= 11:
         return Clip()
-    return Clip(parameters=(node.number("min", -inf), node.number("max", inf)))
+    return Clip(parameters=(node.number("min", -_LARGEST), node.number("max", _LARGEST)))
 
 
 @standard("Cast")
 def cast(node: Native) -> Op | None:
-    return Cast.to(dtype_of(node.integer("to"))) if node.version >= 6 else None
+    if node.version < 6:
+        return None
+    spec = Cast.to(dtype_of(node.integer("to")))
+    is_usual = node.flag("saturate", True) and node.text("round_mode", "up") == "up"
+    return spec if is_usual else spec.as_stand_in()
 
 
 @standard("Dropout")

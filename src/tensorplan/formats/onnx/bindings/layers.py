@@ -1,5 +1,6 @@
 """The layers of a network: products, windows, norms, attention and recurrence."""
 
+from dataclasses import replace
 from typing import Literal
 
 from tensorplan.errors import ModelError
@@ -7,16 +8,19 @@ from tensorplan.formats.binding import Native, like
 from tensorplan.formats.onnx.bindings.registry import dtype_attribute, standard
 from tensorplan.ir import DType, Fact, Op, Wiring
 from tensorplan.ops import composites
-from tensorplan.ops.attention import Attention
-from tensorplan.ops.conv import Conv, ConvTranspose, Filter
+from tensorplan.ops.attention import Attention, LinearAttention, RotaryEmbedding
+from tensorplan.ops.conv import CausalConv, Conv, ConvTranspose, Filter
 from tensorplan.ops.einsum import Einsum
 from tensorplan.ops.elementwise import Pointwise
 from tensorplan.ops.functions import weight
+from tensorplan.ops.images import Regions
+from tensorplan.ops.losses import LabelLoss
 from tensorplan.ops.matmul import GroupedMatMul, MatMul
 from tensorplan.ops.norm import BatchNorm, GroupNorm, LayerNorm, Softmax
 from tensorplan.ops.pool import Pool
 from tensorplan.ops.recurrent import Recurrent
 from tensorplan.ops.resize import Resize
+from tensorplan.ops.signal import PairedFourier, ShortTimeFourier
 from tensorplan.ops.window import Window
 
 _SAME: dict[str, Literal["upper", "lower"]] = {"SAME_UPPER": "upper", "SAME_LOWER": "lower"}
@@ -33,10 +37,10 @@ standard.fixed(
     InstanceNormalization=GroupNorm(),
     LpNormalization=composites.L2_NORMALIZE,
     MatMul=MatMul(),
-    MatMulInteger=MatMul(wiring=(0, 1, None, like(DType.INT32))),
+    MatMulInteger=MatMul(wiring=(0, 1, None, like(DType.INT32)), is_stand_in=True),
     MeanVarianceNormalization=Pointwise(weight("add", "sub", "square", "add", "mul")),
-    QLinearMatMul=MatMul(wiring=(0, 3, None, 7)),
-    RotaryEmbedding=composites.ROTARY_EMBEDDING,
+    QLinearMatMul=MatMul(wiring=(0, 3, None, 7), is_stand_in=True),
+    RotaryEmbedding=RotaryEmbedding(),
     **{f"Global{op}": Pool(function) for op, function in _POOLS.items()},
 )
 
@@ -59,7 +63,7 @@ def window(node: Native) -> Window:
 @standard("Gemm")
 def gemm(node: Native) -> MatMul:
     scaled = (node.number("alpha", 1.0), node.number("beta", 1.0)) != (1, 1)
-    return MatMul(node.flag("transA"), node.flag("transB"), scaled=scaled)
+    return MatMul(node.flag("transA"), node.flag("transB"), scaled=scaled, is_stand_in=scaled)
 
 
 @standard("GroupedMatMul")
@@ -74,7 +78,8 @@ def einsum(node: Native) -> Op:
 
 @standard(*_CONV_WIRING)
 def conv(node: Native) -> Op:
-    return Conv(window(node), groups=node.integer("group", 1), wiring=_CONV_WIRING[node.op])
+    spec = Conv(window(node), groups=node.integer("group", 1), wiring=_CONV_WIRING[node.op])
+    return spec if node.op == "Conv" else spec.as_stand_in()
 
 
 @standard("ConvTranspose")
@@ -90,7 +95,9 @@ def conv_transpose(node: Native) -> Op:
 
 @standard(*_POOLS)
 def pool(node: Native) -> Op:
-    return Pool(_POOLS[node.op], node.integers("kernel_shape"), window(node))
+    return Pool(
+        _POOLS[node.op], node.integers("kernel_shape"), replace(window(node), truncates=True)
+    )
 
 
 @standard("Resize", "Upsample")
@@ -131,7 +138,8 @@ def group_norm(node: Native) -> Op:
 @standard("BatchNormalization")
 def batch_norm(node: Native) -> Op:
     training = node.flag("training_mode") if node.version >= 14 else node.outputs > 1
-    return BatchNorm(training, epsilon=node.number("epsilon", 1e-5))
+    is_by_element = not node.flag("spatial", True)
+    return BatchNorm(training, epsilon=node.number("epsilon", 1e-5), is_stand_in=is_by_element)
 
 
 @standard("LRN")
@@ -142,7 +150,7 @@ def local_response_norm(node: Native) -> Op:
 @standard("Attention")
 def attention(node: Native) -> Op:
     heads = node.integer("q_num_heads", 0), node.integer("kv_num_heads", 0)
-    return Attention(*heads, wiring=(0, 1, 2, 4))
+    return Attention(*heads, wiring=(0, 1, 2, 4, 5))
 
 
 @standard(*_GATES)
@@ -155,3 +163,36 @@ def recurrent(node: Native) -> Op:
         optional_states=(5, 6),
         wiring=(0, 2),
     )
+
+
+@standard("LinearAttention")
+def linear_attention(node: Native) -> Op:
+    heads = node.integer("q_num_heads"), node.integer("kv_num_heads")
+    corrects = "delta" in node.text("update_rule", "gated_delta")
+    return LinearAttention(*heads, node.integer("v_num_heads", 0), corrects)
+
+
+@standard("CausalConvWithState")
+def causal_conv(node: Native) -> Op:
+    return CausalConv(node.integer("dilation", 1))
+
+
+@standard("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+def loss(node: Native) -> Op:
+    return LabelLoss(node.text("reduction", "mean") != "none", node.op.startswith("Softmax"))
+
+
+@standard("DFT")
+def fourier(node: Native) -> Op:
+    axis = Fact.scalar(node.integer("axis", 1)) if node.version < 20 else 2
+    return PairedFourier(node.flag("inverse"), node.flag("onesided"), wiring=(0, 1, axis))
+
+
+@standard("STFT")
+def short_time_fourier(node: Native) -> Op:
+    return ShortTimeFourier(node.flag("onesided", True))
+
+
+@standard("MaxRoiPool")
+def region_pool(node: Native) -> Op:
+    return Regions(1, wiring=(0, 1, node.setting("pooled_shape")))

@@ -4,8 +4,8 @@ from tensorplan.formats.binding import Bindings, Native
 from tensorplan.formats.onnx.types import dtype_of
 from tensorplan.ir import DType
 
-standard, contrib = Bindings(), Bindings()
-BY_DOMAIN = {"": standard, "com.microsoft": contrib}
+standard, contrib, ml = Bindings(), Bindings(), Bindings()
+BY_DOMAIN = {"": standard, "com.microsoft": contrib, "ai.onnx.ml": ml}
 
 
 def dtype_attribute(node: Native, name: str, default: DType = DType.UNKNOWN) -> DType:

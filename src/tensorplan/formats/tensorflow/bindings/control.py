@@ -1,5 +1,7 @@
 """Calls and control flow, with functions and as TensorFlow 1 wires it."""
 
+from dataclasses import replace
+
 from tensorplan.errors import ModelError
 from tensorplan.formats.binding import Native
 from tensorplan.formats.tensorflow.bindings.registry import standard
@@ -51,7 +53,8 @@ def branch(node: Native) -> Op:
     if not (node.inputs and node.node.bodies):
         raise ModelError("it has nothing to pick by, or nothing to pick from")
     ports = (Ports.in_order(node.inputs - 1, node.outputs, 1),) * len(node.node.bodies)
-    return Branch(ports, by_index, by_batch_size=node.has("batch_num"))  # GraphEngine's mark
+    by_batch_size = node.has("batch_num")  # GraphEngine's mark
+    return Branch(ports, by_index, by_batch_size, tests_size=not by_index)
 
 
 @standard("StatelessWhile", "While")
@@ -59,7 +62,7 @@ def while_(node: Native) -> Op:
     _require_functions(node, "cond", "body")
     if node.inputs != node.outputs:
         raise ModelError(f"it has {node.inputs} inputs and {node.outputs} outputs")
-    return Loop.while_(node.inputs)
+    return replace(Loop.while_(node.inputs), tests_size=True)
 
 
 @standard("OptionalFromValue", "OptionalGetValue")

@@ -31,7 +31,6 @@ FUNCTION_OF = {op: re.sub(r"\B([A-Z])", r"_\1", op).lower() for op in _SAME_NAME
     "FloorMod": "mod",
     "Inv": "reciprocal",
     "Invert": "bitwise_not",
-    "LeftShift": "shift",
     "LogicalAnd": "and",
     "LogicalNot": "not",
     "LogicalOr": "or",
@@ -39,10 +38,13 @@ FUNCTION_OF = {op: re.sub(r"\B([A-Z])", r"_\1", op).lower() for op in _SAME_NAME
     "Minimum": "min",
     "Mod": "fmod",
     "RealDiv": "div",
-    "RightShift": "shift",
     "Rint": "round",
-    "Selu": "elu",
     "TruncateMod": "fmod",
+}
+_COSTS_LIKE = {
+    "LeftShift": "shift",
+    "RightShift": "shift",
+    "Selu": "elu",
     "Xdivy": "div_no_nan",
     "Xlog1py": "xlogy",
 }
@@ -61,6 +63,7 @@ _OPS_OF_PARTS = {
 _SPECIAL = Pointwise(weight("log", "log", "div"))  # a polynomial or a series of about this length
 
 standard.fixed(**{op: Elementwise(function) for op, function in FUNCTION_OF.items()})
+standard.fixed(**{op: Elementwise(name, is_stand_in=True) for op, name in _COSTS_LIKE.items()})
 standard.fixed(**dict.fromkeys(_FAKE_QUANTIZERS.split(), composites.FAKE_QUANTIZE))
 standard.fixed(**dict.fromkeys(("BesselI0e", "Digamma", "Erfinv", "Lgamma", "Ndtri"), _SPECIAL))
 standard.fixed(

@@ -40,7 +40,7 @@ def while_(node: Native) -> Op | None:
 @builtin("CALL", "STABLEHLO_COMPOSITE")
 def call(node: Native) -> Op:
     """A composite names an op that a delegate may know, and its body says what that computes."""
-    return Call((Ports.in_order(node.inputs, node.outputs),))
+    return Call((Ports.in_order(node.inputs, node.outputs),), is_stand_in=True)
 
 
 @builtin("VAR_HANDLE")

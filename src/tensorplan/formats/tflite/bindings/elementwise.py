@@ -24,7 +24,6 @@ _FUNCTIONS = {op: op.removeprefix("STABLEHLO_").lower() for op in _SAME_NAME.spl
     "LOGISTIC": "sigmoid",
     "MAXIMUM": "max",
     "MINIMUM": "min",
-    "RIGHT_SHIFT": "shift",
     "STABLEHLO_AND": "bitwise_and",
     "STABLEHLO_COSINE": "cos",
     "STABLEHLO_DIVIDE": "div",
@@ -37,7 +36,6 @@ _FUNCTIONS = {op: op.removeprefix("STABLEHLO_").lower() for op in _SAME_NAME.spl
     "STABLEHLO_OR": "bitwise_or",
     "STABLEHLO_POWER": "pow",
     "STABLEHLO_REMAINDER": "fmod",
-    "STABLEHLO_SHIFT_LEFT": "shift",
     "STABLEHLO_SUBTRACT": "sub",
 }
 _REDUCTIONS = {
@@ -56,6 +54,8 @@ builtin.fixed(
     DENSIFY=Densify(0),
     FAKE_QUANT=composites.FAKE_QUANTIZE,
     SELECT=Select(),
+    RIGHT_SHIFT=Elementwise("shift", is_stand_in=True),
+    STABLEHLO_SHIFT_LEFT=Elementwise("shift", is_stand_in=True),
     SELECT_V2=Where(),
     STABLEHLO_CLAMP=Clip(wiring=(1, 0, 2)),
     STABLEHLO_SELECT=Where(),
@@ -107,7 +107,9 @@ def quantize(node: Native) -> Op:
 @builtin("DEQUANTIZE")
 def dequantize(node: Native) -> Op:
     dtype = result_type(node, DType.FLOAT32)
-    return Cast.to(dtype) if given(node).dtype.is_float else Dequantize(wiring=(0, like(dtype)))
+    if given(node).dtype.is_float:  # a cast, by which delegates know that float16 will do
+        return Cast.to(dtype).as_stand_in()
+    return Dequantize(wiring=(0, like(dtype)))
 
 
 @builtin(*_REDUCTIONS)

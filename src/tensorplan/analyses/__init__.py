@@ -1,0 +1,1 @@
+"""Questions about a graph's structure that several passes ask. Each is answered here, once."""

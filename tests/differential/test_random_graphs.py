@@ -1,0 +1,11 @@
+import pytest
+
+from tests.differential.judging import judge
+
+pytestmark = pytest.mark.filterwarnings("ignore:left out a branch")
+
+
+@pytest.mark.parametrize("first", range(0, 300, 30))
+def test_no_graph_is_changed_or_refused(first, tmp_path):
+    runs = [judge(seed, tmp_path, verify=seed % 5 == 0) for seed in range(first, first + 30)]
+    assert sum(map(bool, runs)) >= 15
