@@ -21,7 +21,7 @@ from corpus import others
 from tensorplan.cost.host import host_cpu
 from tensorplan.inference import Pins
 from tensorplan.runtime.backends import Options, open_file
-from tensorplan.runtime.calibration.machine import SURVEY_SHARE
+from tensorplan.runtime.calibration.machine import TIMING_SHARE
 from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.stopwatch import default_threads, run_times_ns
 
@@ -74,7 +74,7 @@ def calibrate_and_measure(backend: str, found: list[Case]):
     times, turns = [], found * PASSES[backend]
 
     def catch_up(step: str, done: float) -> None:
-        due = len(turns) if step == "fitting" else int(len(turns) * done / SURVEY_SHARE)
+        due = len(turns) if step == "fitting" else int(len(turns) * done / TIMING_SHARE)
         times.extend(measured_ms(c, default_threads(backend)) for c in turns[len(times) : due])
 
     device = tensorplan.calibrate(backend, progress=catch_up).device

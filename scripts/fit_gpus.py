@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tensorplan import Device
 from tensorplan.cost.catalog import BUILT_IN, find_device, write_profile
+from tensorplan.cost.device import TF32
 from tensorplan.cost.latency.calibration import Runtime
 from tensorplan.runtime.calibration.gpus import borrowed, fitted_gpu
 from tensorplan.runtime.calibration.tables import Entry, read_table
@@ -24,6 +25,9 @@ GPUS = {
     "p100": "Tesla P100-PCIE-16GB",
     "p4": "Tesla P4",
 }
+# From NVIDIA's datasheets, for the GPUs that have no profile of their own.
+MEMORY_GB = {"v100": 32, "p100": 16, "p4": 8}
+PEAKS = {"v100": {"float16": 112_000}}
 CREDIT = "fitted to kernel timings by the authors of NeuSight (github.com/sitar-lab/NeuSight, MIT)"
 
 
@@ -55,10 +59,13 @@ def main(folder: Path) -> None:
     for name, hardware in GPUS.items():
         device = measurements.profile(hardware, measurements.entries[hardware])
         datasheet = BUILT_IN / f"{name}.toml"
-        others = find_device(datasheet).matrix_gigaops if datasheet.exists() else {}
-        peaks = {**others, **device.matrix_gigaops}
+        nominal = find_device(datasheet) if datasheet.exists() else None
+        peaks = {**(nominal.matrix_gigaops if nominal else PEAKS.get(name, {}))}
+        peaks |= device.matrix_gigaops
+        peaks.pop(TF32, None)  # PyTorch leaves it off for matrix products
+        memory = nominal.memory_gb if nominal else MEMORY_GB[name]
         path = BUILT_IN / f"{name}-eager.toml"
-        write_profile(replace(device, name=path.stem, matrix_gigaops=peaks), path)
+        write_profile(replace(device, name=path.stem, matrix_gigaops=peaks, memory_gb=memory), path)
         print(path)
 
 

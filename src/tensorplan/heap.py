@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def building() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Nearly everything made inside survives, so collections would rescan it and free nothing."""
     was_enabled = gc.isenabled()
     gc.disable()

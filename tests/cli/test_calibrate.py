@@ -10,15 +10,15 @@ from tensorplan.cost.catalog import own_profile
 from tensorplan.cost.latency import calibration
 from tensorplan.formats.onnx.sample import sample_model
 from tensorplan.runtime.backends import Options, opened
-from tensorplan.runtime.calibration.decks import deck_for
-from tensorplan.runtime.calibration.sketch import feeds_of
+from tensorplan.runtime.calibration.graph_builder import feeds_of
+from tensorplan.runtime.calibration.suites import suite_for
 from tests import oracle
 
 BACKENDS = ["onnxruntime", "litert"]
 
 
 def saved_pacer(backend, folder):
-    model = deck_for(backend).pacer()
+    model = suite_for(backend).reference_model()
     tensorplan.save(model, path := folder / f"model{model.dialect.suffix}")
     return path
 
@@ -26,8 +26,8 @@ def saved_pacer(backend, folder):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_kind_of_probe_runs(backend):
     random = Random(0)
-    for card in dict.fromkeys(deck_for(backend).cards):
-        model = card.drawn(random).model
+    for probe in dict.fromkeys(suite_for(backend).kinds):
+        model = probe.drawn(random).model
         with opened(model, options=Options(1)) as session:
             assert len(session(feeds_of(model))) == len(model.graph.outputs)
 

@@ -77,7 +77,7 @@ def test_a_weight_counts_once_wherever_it_is_kept_and_settings_do_not():
 @pytest.mark.parametrize(
     ("nodes", "buffers"),
     [
-        ("a = Relu (x) b = Relu (a) y = Relu (b)", 2),
+        ("a = Relu (x) b = Relu (a) c = Relu (b) y = Relu (c)", 3),  # the caller holds x
         ("a = Relu (x) b = Relu (a) y = Add (b, x)", 3),
         ("a = Flatten (x) b = Identity (a) y = Relu (b)", 2),
         ("a = Relu (x) v = Flatten (a) b = Relu (x) c = Relu (b) y = Sum (v, c, x)", 4),

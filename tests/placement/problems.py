@@ -5,21 +5,21 @@ from itertools import product
 import numpy as np
 
 from tensorplan.placement.problem import Ends, Limits, Problem
-from tensorplan.placement.subsets import Dataflow, Step
+from tensorplan.placement.subsets import Cluster, Dataflow
 
 GRAPH_INPUTS = 2
 
 
 def random_flow(random, size):
-    steps, tensors = [], GRAPH_INPUTS
+    clusters, tensors = [], GRAPH_INPUTS
     for index in range(size):
         ages = random.geometric(0.4, random.integers(1, 4))
         made = random.choice([1, 1, 1, 2])
         after = [int(random.integers(index))] if index and random.random() < 0.1 else []
         inputs = sorted({max(tensors - int(age), 0) for age in ages})
-        steps.append(Step([index], inputs, list(range(tensors, tensors + made)), after))
+        clusters.append(Cluster([index], inputs, list(range(tensors, tensors + made)), after))
         tensors += made
-    return Dataflow(steps, sorted({tensors - 1, int(random.integers(tensors))}))
+    return Dataflow(clusters, sorted({tensors - 1, int(random.integers(tensors))}))
 
 
 def random_problem(seed, *, with_pieces):
@@ -38,7 +38,7 @@ def random_problem(seed, *, with_pieces):
         Ends.of(flow),
         host_ns,
         device_ns=host_ns * random.lognormal(-1.2, 0.9, size),
-        transfer_ns=random.lognormal(6.5, 1.2, flow.steps[-1].outputs[-1] + 1),
+        transfer_ns=random.lognormal(6.5, 1.2, flow.clusters[-1].outputs[-1] + 1),
         call_ns=random.lognormal(7.5, 1) if with_pieces else 0,
         allowed=allowed,
         required=allowed & (random.random(size) < (0 if with_pieces else 0.08)),
@@ -57,9 +57,9 @@ def total_ns(problem, delegated):
         return np.inf
     sides = {tensor: {False} for tensor in (*range(GRAPH_INPUTS), *flow.outputs)}
     total = problem.call_ns * len(sizes)
-    for index, (step, side) in enumerate(zip(flow.steps, delegated, strict=True)):
+    for index, (cluster, side) in enumerate(zip(flow.clusters, delegated, strict=True)):
         total += problem.device_ns[index] if side else problem.host_ns[index]
-        for tensor in (*step.inputs, *step.outputs):
+        for tensor in (*cluster.inputs, *cluster.outputs):
             sides.setdefault(tensor, set()).add(side)
     return total + sum(problem.transfer_ns[t] for t, seen in sides.items() if len(seen) == 2)
 

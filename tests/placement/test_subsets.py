@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorplan.placement.subsets import Dataflow, Step
+from tensorplan.placement.subsets import Cluster, Dataflow
 from tests.placement.problems import random_flow
 
 
@@ -12,14 +12,17 @@ def numbers(text):
 def described(nodes, outputs, delegated, first=0):
     """Nodes are `inputs>outputs`, and a subset is `kind nodes (inputs>outputs)`."""
     sides = [text.split(">") for text in nodes.split("; ") if text]
-    steps = [Step([first + at], *map(numbers, ends)) for at, ends in enumerate(sides)]
-    flow, kinds = Dataflow(steps, numbers(outputs)), [at in delegated for at in range(len(steps))]
+    clusters = [Cluster([first + at], *map(numbers, ends)) for at, ends in enumerate(sides)]
+    flow, kinds = (
+        Dataflow(clusters, numbers(outputs)),
+        [at in delegated for at in range(len(clusters))],
+    )
 
     def listed(items):
         return ",".join(map(str, items))
 
     return [
-        f"{'D' if s.delegated else 'H'} {listed(n for i in s.steps for n in steps[i].nodes)} "
+        f"{'D' if s.delegated else 'H'} {listed(n for i in s.clusters for n in clusters[i].nodes)} "
         f"({listed(s.inputs)}>{listed(s.outputs)})"
         for s in flow.subsets(flow.groups(kinds), kinds)
     ]
@@ -44,19 +47,19 @@ def test_subsets(nodes, outputs, delegated, first, subsets):
 
 
 def test_a_control_edge_holds_a_step_back():
-    steps = [Step([0], [0], [1]), Step([1], [1], [2]), Step([2], [0], [3])]
-    assert Dataflow(steps, [2, 3]).groups([True, False, True]) == [[0, 2], [1]]
-    steps[2] = steps[2]._replace(after=[1])
-    assert Dataflow(steps, [2, 3]).groups([True, False, True]) == [[0], [1], [2]]
+    clusters = [Cluster([0], [0], [1]), Cluster([1], [1], [2]), Cluster([2], [0], [3])]
+    assert Dataflow(clusters, [2, 3]).groups([True, False, True]) == [[0, 2], [1]]
+    clusters[2] = clusters[2]._replace(after=[1])
+    assert Dataflow(clusters, [2, 3]).groups([True, False, True]) == [[0], [1], [2]]
 
 
 def groups_by_sweeping(flow, delegated):
     """The definition, word for word."""
-    waiting, groups = list(range(len(flow.steps))), []
+    waiting, groups = list(range(len(flow.clusters))), []
 
     def is_ready(index):
-        needs = [flow.producers.get(tensor) for tensor in flow.steps[index].inputs]
-        return not set(waiting).intersection([*needs, *flow.steps[index].after])
+        needs = [flow.producers.get(tensor) for tensor in flow.clusters[index].inputs]
+        return not set(waiting).intersection([*needs, *flow.clusters[index].after])
 
     while waiting:
         kind = delegated[next(filter(is_ready, waiting))]
@@ -71,5 +74,5 @@ def test_one_pass_gives_what_sweeping_gives():
     random = np.random.default_rng(0)
     for _ in range(300):
         flow = random_flow(random, random.integers(1, 25))
-        delegated = (random.random(len(flow.steps)) < 0.6).tolist()
+        delegated = (random.random(len(flow.clusters)) < 0.6).tolist()
         assert flow.groups(delegated) == groups_by_sweeping(flow, delegated)

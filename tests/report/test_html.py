@@ -57,7 +57,7 @@ def test_the_page_has_the_figures_and_plots(page):
     assert "295 k" in page.inner_text(".tiles")
     assert "not a prediction" in page.inner_text(".tiles")
     assert page.locator("#roofline circle").count() == 3
-    assert column(page, "peak", 1) == ["v", "w", "x", "a"]
+    assert column(page, "peak", 1) == ["v", "w", "b", "y", "x"]
 
 
 def test_the_table_sorts(page):

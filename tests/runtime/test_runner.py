@@ -7,7 +7,7 @@ import pytest
 from tensorplan import partition, run
 from tensorplan.placement.folder import StoredPiece
 from tensorplan.runtime.backends import RunError
-from tensorplan.runtime.runner import Runner, Stage
+from tensorplan.runtime.runner import OpenPiece, Runner
 from tests import oracle
 
 CHAIN = "g (float[n] x) => (float[n] y) { a = Relu (x) b = Erf (a) y = Add (b, x) }"
@@ -25,7 +25,7 @@ def test_arrays_pass_uncopied_and_go_after_their_last_use():
 
         inputs = ", ".join(f"float {name}" for name in reads)
         model = oracle.model(f"g ({inputs}) => ({gives}) {{ {gives} = Sum ({', '.join(reads)}) }}")
-        return Stage(StoredPiece(model, Path()), session, "stub")
+        return OpenPiece(StoredPiece(model, Path()), session, "stub")
 
     stages = [stage("x", "a"), stage("a", "b"), stage("b", "c"), stage("ac", "d"), stage("d", "y")]
     assert list(Runner(stages, ["y"])({"x": np.zeros(1)})) == ["y"]

@@ -15,7 +15,7 @@ from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import Costs, costs_of
 from tensorplan.cost.device import Device
 from tensorplan.cost.summary import summary_of
-from tensorplan.heap import building
+from tensorplan.heap import gc_paused
 from tensorplan.inference import infer
 from tensorplan.report.analysis import analysis_document, analysis_page
 from tensorplan.report.html.analysis import analysis_html
@@ -59,7 +59,7 @@ class Analysis(Result):
         return self.to_dict()
 
     def to_dict(self) -> dict[str, Any]:
-        with building():
+        with gc_paused():
             return analysis_document(self._costs, self._measured) | {
                 "over_budget": [*self.over_budget]
             }
@@ -70,7 +70,7 @@ class Analysis(Result):
 
     def to_html(self) -> str:
         """The report as a page that works offline."""
-        with building():
+        with gc_paused():
             return analysis_html(self._costs, self._measured)
 
     def __rich__(self) -> RenderableType:
@@ -99,6 +99,6 @@ def analyze(
     found, budget = find_device(device, loaded), Budget(max_latency_ms, max_memory_bytes)
     pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     pins = pins.resolved(loaded.graph.inputs)
-    with building():
+    with gc_paused():
         costs = costs_of(infer(loaded, pins), found)
     return Analysis(costs, budget, measuring.measure(loaded, pins, found) if measure else None)

@@ -18,9 +18,9 @@ from tensorplan.errors import UsageError, blaming, no_such, warn
 from tensorplan.limits import CALIBRATION_SECONDS, MAX_THREADS
 from tensorplan.report.calibration import calibration_document, calibration_page
 from tensorplan.report.text import plural
-from tensorplan.runtime.calibration.decks import deck_for
 from tensorplan.runtime.calibration.gpus import fitted_gpu
 from tensorplan.runtime.calibration.machine import calibrated_host
+from tensorplan.runtime.calibration.suites import suite_for
 from tensorplan.runtime.calibration.tables import read_table
 
 PathSource = str | PathLike[str]
@@ -61,12 +61,15 @@ def calibrate(
         raise UsageError(f"seconds must be from {least} to {most}, not {seconds:g}")
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-    threads, deck = None if threads is None else whole_number("threads", threads), deck_for(backend)
-    default = own_profile(deck.blank.dialect.name)
+    threads, suite = (
+        None if threads is None else whole_number("threads", threads),
+        suite_for(backend),
+    )
+    default = own_profile(suite.blank.dialect.name)
     files = [default, *([Path(output).expanduser()] if output else [])]
     check_writable(*files)
 
-    device, found = calibrated_host(deck, threads, seconds, progress or (lambda step, done: None))
+    device, found = calibrated_host(suite, threads, seconds, progress or (lambda step, done: None))
     device = replace(device, name=default.stem)
     write_profile(device, *files)
     if refusals := found.refusals:
@@ -76,7 +79,7 @@ def calibrate(
             f"this machine is noisy: one model's time varied by {found.noise:.0%} meanwhile. "
             "Predictions will be rough; close other programs and calibrate again"
         )
-    use = f"analyze and partition now use it for {deck.blank.dialect.suffix} models."
+    use = f"analyze and partition now use it for {suite.blank.dialect.suffix} models."
     return Profile(device, len(found.timings), files, use)
 
 

@@ -7,7 +7,7 @@ from tensorplan.api.arguments import several, users_code
 from tensorplan.api.types import TensorType, described, dim_of, fact_of
 from tensorplan.errors import UsageError
 from tensorplan.ir import Attribute, Data, Dim, Facts, Work
-from tensorplan.ops.custom import REGISTERED, Rules
+from tensorplan.ops.custom import REGISTERED, CustomRules
 
 Types: TypeAlias = Sequence[TensorType]
 Attributes: TypeAlias = Mapping[str, Any]
@@ -43,7 +43,7 @@ def register_op(
             multiplied, other = (_count(rule(*arguments)) if rule else 0 for rule in (macs, ops))
         return Work.of_macs(multiplied, (*inputs, *outputs)[0].dtype, other)
 
-    REGISTERED[domain, op] = Rules(infer, work if macs or ops else None)
+    REGISTERED[domain, op] = CustomRules(infer, work if macs or ops else None)
 
 
 def _count(given: object) -> Dim:

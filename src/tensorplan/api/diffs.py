@@ -14,7 +14,7 @@ from tensorplan.cost.budget import Budget
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import costs_of
 from tensorplan.errors import no_such
-from tensorplan.heap import building
+from tensorplan.heap import gc_paused
 from tensorplan.inference import Inference, Pins, infer
 from tensorplan.inference.resizing import resized
 from tensorplan.ir import Model
@@ -63,7 +63,7 @@ def diff(
     for name in (*pins.shapes, *pins.values):
         if name not in inputs:
             raise no_such("input", name, dict.fromkeys(inputs))
-    with building():
+    with gc_paused():
         inferences = [_inferred(model, pins) for model in models]
         symbols = {name: None for inference in inferences for name in inference.table.by_name}
         if unknown := [name for name in pins.dim_values() if name not in symbols]:

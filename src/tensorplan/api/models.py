@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from tensorplan import formats
 from tensorplan.errors import UsageError, blaming
-from tensorplan.heap import building
+from tensorplan.heap import gc_paused
 from tensorplan.ir import Model
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def load(source: ModelSource, *, signature: str | None = None) -> Model:
     `signature` picks an entry point of a SavedModel or a TFLite file. Weights are read when needed,
     so once another program has written over the file, the model must be loaded again.
     """
-    with building():
+    with gc_paused():
         if isinstance(source, str | os.PathLike):
             return formats.load(os.fspath(source), signature)
         if signature is not None:
@@ -55,7 +55,7 @@ def _from_memory(source: object) -> Model:
 def save(model: ModelSource, path: str | os.PathLike[str]) -> None:
     """Writes a model in its own format. `path` may be the file that it came from."""
     loaded, target = load(model), Path(path).expanduser()
-    with blaming(path), building():
+    with blaming(path), gc_paused():
         formats.check_name(loaded, target)
         target.parent.mkdir(parents=True, exist_ok=True)
         loaded.dialect.write(loaded, target)

@@ -27,7 +27,8 @@ from tensorplan.cost.costs import Costs, costs_of
 from tensorplan.cost.device import Device
 from tensorplan.errors import UsageError, blaming
 from tensorplan.formats.footprint import bytes_on_disk, outside_constants, require_weights
-from tensorplan.heap import building
+from tensorplan.formats.transforms import frozen, upgraded
+from tensorplan.heap import gc_paused
 from tensorplan.inference import Pins
 from tensorplan.inference.assumptions import Assumptions
 from tensorplan.inference.result import infer_for_any_size
@@ -40,7 +41,7 @@ from tensorplan.report.optimization import (
     optimization_page,
 )
 from tensorplan.report.terminal import progress
-from tensorplan.rewrite import Rewritten, Rule, Step, rewrite
+from tensorplan.rewrite import RewriteStep, Rewritten, Rule, rewrite
 from tensorplan.rewrite.rule import Rounding
 from tensorplan.rewrite.rules import select
 from tensorplan.rewrite.savings import Saving, saving_by_assuming
@@ -59,7 +60,7 @@ class Optimization(Result):
     """The optimized `model`, with what was done to it and how it was checked."""
 
     model: Model
-    steps: Sequence[Step]  # each rewrite in order, with the fields `rule`, `node` and `op`
+    steps: Sequence[RewriteStep]  # each rewrite in order, with the fields `rule`, `node` and `op`
     is_verified: bool
 
     def __init__(
@@ -108,7 +109,7 @@ class Optimization(Result):
                 )
             return costs_of(infer_for_any_size(model, pins), self._device)
 
-        with building():
+        with gc_paused():
             return costs(self._start), costs(self.model)
 
     def _outcome(self) -> Outcome:
@@ -164,11 +165,8 @@ def optimize(
     with blaming(original.origin):
         require_weights(original)
         sample = None if given is None else given_sample(original, pins, given)
-        builder = original.dialect.builder
-        raised = (
-            original if opset is None else builder.upgrade(original, whole_number("opset", opset))
-        )
-        raised = raised.dialect.builder.freeze(raised) if freeze else raised
+        raised = original if opset is None else upgraded(original, whole_number("opset", opset))
+        raised = frozen(raised) if freeze else raised
     start = specialized(raised, pins)
 
     assumptions.check_dims(start.graph)
@@ -178,7 +176,7 @@ def optimize(
         return partial(rewrite, rules=allowed, ignore_stored_shapes=ignore_stored_shapes)
 
     def rewritten(rounding: Rounding, limit: int | None = None) -> Rewritten:
-        with building():
+        with gc_paused():
             return rewriting(rounding)(start, limit=limit, assumptions=assumptions)
 
     reference, worst, rounding = None, None, Rounding.OF_RUNS

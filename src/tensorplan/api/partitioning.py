@@ -16,16 +16,17 @@ from tensorplan.api.result import Result
 from tensorplan.cost.catalog import find_device
 from tensorplan.errors import UsageError, blaming
 from tensorplan.formats.footprint import require_weights
-from tensorplan.heap import building
+from tensorplan.formats.transforms import frozen
+from tensorplan.heap import gc_paused
 from tensorplan.inference.result import infer_for_any_size
 from tensorplan.ir import Model
 from tensorplan.placement.catalog import find_delegate
+from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.folder import write_plan
 from tensorplan.placement.plan import Plan
 from tensorplan.placement.planning import make_plan
+from tensorplan.placement.problem_builder import ProblemBuilder, as_loaded
 from tensorplan.placement.support import check_attribute_names
-from tensorplan.placement.survey import Survey, as_loaded
-from tensorplan.placement.timing import Clock
 from tensorplan.report.html.partition import partition_html
 from tensorplan.report.partition import partition_page
 from tensorplan.report.plan import plan_document
@@ -59,11 +60,11 @@ class Partition(Result):
         whole_model(self).files.check_mapped()
         with blaming(whole_model(self).origin):
             require_weights(whole_model(self))
-        with blaming(folder), building():
+        with blaming(folder), gc_paused():
             write_plan(self._plan, self.to_dict(), Path(folder).expanduser())
 
     def to_dict(self) -> dict[str, Any]:
-        with building():
+        with gc_paused():
             return plan_document(self._plan)
 
     def to_html(self) -> str:
@@ -105,8 +106,8 @@ def partition(
             f"{target.name} takes {' and '.join(target.formats)} models, and {whole.origin} is in "
             f"the {whole.dialect.name} format; `tensorplan delegates` lists the others"
         )
-    with blaming(whole.origin), building():
-        whole = whole.dialect.builder.freeze(whole)  # or a SavedModel would be one call
+    with blaming(whole.origin), gc_paused():
+        whole = frozen(whole)  # or a SavedModel would be one call
     if not target.is_built_in:
         check_attribute_names(target, whole)
     device = device or target.device
@@ -116,9 +117,9 @@ def partition(
     )
     pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     pins = pins.resolved(whole.graph.inputs)
-    with building():
+    with gc_paused():
         timed = infer_for_any_size(whole, pins)
-        loaded, clock = as_loaded(timed, pins), Clock(timed, *devices, target.speedup)
+        loaded, cost_model = as_loaded(timed, pins), CostModel(timed, *devices, target.speedup)
         sides, answers = by_name("pin", pin), backend_refusals(loaded, target)
-        survey = Survey(loaded, timed, target, clock, sides, answers)
-        return Partition(make_plan(survey, strategy, pins.values, rewrite_to_fit=rewrite_to_fit))
+        builder = ProblemBuilder(loaded, timed, target, cost_model, sides, answers)
+        return Partition(make_plan(builder, strategy, pins.values, rewrite_to_fit=rewrite_to_fit))

@@ -9,29 +9,27 @@ import numpy as np
 
 from tensorplan.api.arguments import users_code
 from tensorplan.api.types import TensorType, described
+from tensorplan.editing import MatchFailure
 from tensorplan.errors import ShapeError, UsageError
-from tensorplan.inference.evaluation import apply
 from tensorplan.ir import (
-    NOTHING_KNOWN,
     Array,
     ArrayData,
     Attribute,
     Data,
-    Form,
+    NativeOp,
     Node,
     Op,
     Operand,
     Value,
 )
-from tensorplan.rewrite import Match, Replacement, Rule, Site
-from tensorplan.rewrite.site import DeclinedError
+from tensorplan.rewrite import Match, Replacement, Rewriter, Rule
 
 
 class Tensor:
     """A tensor as a rule sees it. Two of these are equal if they are the same tensor."""
 
-    def __init__(self, site: Site, value: Value) -> None:
-        self._site, self._value = site, value
+    def __init__(self, rewriter: Rewriter, value: Value) -> None:
+        self._rewriter, self._value = rewriter, value
 
     @property
     def name(self) -> str:
@@ -39,24 +37,24 @@ class Tensor:
 
     @property
     def type(self) -> TensorType:
-        return described(self._site.fact(self._value))
+        return described(self._rewriter.fact(self._value))
 
     @property
     def constant(self) -> Array | None:
         """The elements, unless they depend on the inputs. The array is read-only."""
-        array = self._site.constant(self._value)
+        array = self._rewriter.constant(self._value)
         return None if array is None else np.broadcast_to(array, array.shape)
 
     @property
     def producer(self) -> Operation | None:
         """None for inputs and constants, and for nodes that are random or stateful."""
         node = self._value.producer
-        is_shown = node and not self._value.data and self._site.is_pure(node)
-        return Operation(self._site, node) if node and is_shown else None
+        is_shown = node and not self._value.data and self._rewriter.is_pure(node)
+        return Operation(self._rewriter, node) if node and is_shown else None
 
     @property
     def uses(self) -> int:
-        return self._site.uses(self._value)
+        return self._rewriter.uses(self._value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tensor) and other._value is self._value
@@ -65,7 +63,7 @@ class Tensor:
         return hash(self._value)
 
     def __repr__(self) -> str:
-        return f"<tensor '{self.name}': {self._site.fact(self._value)}>"
+        return f"<tensor '{self.name}': {self._rewriter.fact(self._value)}>"
 
 
 class Operation:
@@ -77,30 +75,29 @@ class Operation:
     inputs: list[Tensor | None]
     outputs: list[Tensor | None]
 
-    def __init__(self, site: Site, node: Node) -> None:
-        self._site, self._node = site, node
+    def __init__(self, rewriter: Rewriter, node: Node) -> None:
+        self._rewriter, self._node = rewriter, node
         self.name, self.op, self.domain = node.name, node.op, node.domain
-        self.inputs = [Tensor(site, value) if value else None for value in node.inputs]
-        self.outputs = [Tensor(site, value) if value else None for value in node.outputs]
+        self.inputs = [Tensor(rewriter, value) if value else None for value in node.inputs]
+        self.outputs = [Tensor(rewriter, value) if value else None for value in node.outputs]
 
     @property
     def attributes(self) -> Mapping[str, Any]:
         """With the format's defaults for those that are left out."""
-        given = {**self._site.model.dialect.builder.defaults(self._node), **self._node.attributes}
+        given = {
+            **self._rewriter.model.dialect.encoder.defaults(self._node),
+            **self._node.attributes,
+        }
         return {k: item.array() if isinstance(item, Data) else item for k, item in given.items()}
 
     def build(self, op: str, *inputs: Tensor | Array | None, **attributes: Any) -> Tensor:
         """Drafts a node with one output. It is added only if the rule's result needs it."""
-        site = self._site
-        form = Form(op, [*map(_operand, inputs)], {k: _attribute(a) for k, a in attributes.items()})
-        (value,) = site.native(form, [NOTHING_KNOWN])
-        node = site.drafts[-1]
+        settings = {name: _attribute(given) for name, given in attributes.items()}
         try:
-            facts = apply(node.spec, [site.fact(operand) for operand in node.inputs])
+            (value,) = self._rewriter.native(NativeOp(op, [*map(_operand, inputs)], settings))
         except ShapeError as error:
             raise UsageError(f"it built a {op} that cannot run: {error}") from error
-        site.learn(value, facts[0] if facts else NOTHING_KNOWN)
-        return Tensor(site, value)
+        return Tensor(self._rewriter, value)
 
     def __repr__(self) -> str:
         return f"<{self._node}>"
@@ -135,10 +132,10 @@ def rule(*ops: str) -> Callable[[Callable[[Operation], Any]], Rule]:
     def decorate(function: Callable[[Operation], Any]) -> Rule:
         name, summary = function.__name__.replace("_", "-"), function.__doc__ or ""
 
-        def adapted(site: Site, match: Match[Op]) -> Replacement:
-            with users_code(f"rule {name}", DeclinedError):
-                found = function(Operation(site, match.node))
-            if any(v.producer is match.node for draft in site.drafts for v in draft.reads()):
+        def adapted(rewriter: Rewriter, match: Match[Op]) -> Replacement:
+            with users_code(f"rule {name}", MatchFailure):
+                found = function(Operation(rewriter, match.node))
+            if any(v.producer is match.node for draft in rewriter.nodes for v in draft.reads()):
                 raise UsageError(f"rule {name} builds on the output that it replaces")
             return [*map(_operand, found)] if isinstance(found, Sequence) else _operand(found)
 

@@ -7,7 +7,7 @@ from tensorplan import inference
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.types import TensorType, described
-from tensorplan.heap import building
+from tensorplan.heap import gc_paused
 from tensorplan.inference import Inference
 from tensorplan.inference.stored import annotated
 from tensorplan.ir import Model
@@ -61,5 +61,5 @@ def infer(
     """
     loaded = load(model)
     pins = pins_of(shapes, dims, values, ignore_stored_shapes)
-    with building():
+    with gc_paused():
         return Shapes(inference.infer(loaded, pins.resolved(loaded.graph.inputs)))

@@ -61,13 +61,13 @@ def _unchecked(summary: Summary) -> UsageError:
     )
 
 
-class Fit(NamedTuple):
+class LargestSize(NamedTuple):
     size: int | None  # None if not even the smallest fits
     summary: Summary  # at `size`, or else at the smallest size that runs
     limited_by: str | None  # "latency", "memory", "model", or None if nothing limits it
 
 
-def largest_size(summary_at: Callable[[int], Summary], budget: Budget) -> Fit:
+def largest_size(summary_at: Callable[[int], Summary], budget: Budget) -> LargestSize:
     """Doubles, then bisects. It takes cost never to fall as the size grows.
 
     Midpoints are multiples of ever smaller powers of two, so a model that runs only at multiples
@@ -75,12 +75,12 @@ def largest_size(summary_at: Callable[[int], Summary], budget: Budget) -> Fit:
     """
     low, best = _smallest_that_runs(summary_at)
     if breaches := budget.breaches(best):
-        return Fit(None, best, breaches[0].resource)
+        return LargestSize(None, best, breaches[0].resource)
     high, limited_by = None, "model"
     while high is None or high - low > 1:
         size = 2 * low if high is None else (low + high) // 2
         if size > MAX_SEARCHED_SIZE:
-            return Fit(low, best, None)
+            return LargestSize(low, best, None)
         try:
             summary = summary_at(size)
         except (ShapeError, LimitError):
@@ -90,7 +90,7 @@ def largest_size(summary_at: Callable[[int], Summary], budget: Budget) -> Fit:
             high, limited_by = size, breaches[0].resource
         else:
             low, best = size, summary
-    return Fit(low, best, limited_by)
+    return LargestSize(low, best, limited_by)
 
 
 def _smallest_that_runs(summary_at: Callable[[int], Summary], size: int = 1) -> tuple[int, Summary]:

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 
 from platformdirs import user_config_path
 
-from tensorplan.cost.device import PEAK_DTYPES, RATES, Device
+from tensorplan.cost.device import PEAK_DTYPES, RATES, TF32, Device
 from tensorplan.cost.host import host_cpu, processor_name
 from tensorplan.cost.latency.storage import TABLES, calibration_lines, read_calibration, table_lines
 from tensorplan.errors import UsageError, blaming, no_such, warn
@@ -17,10 +17,11 @@ from tensorplan.files import write_atomically
 from tensorplan.ir import Model
 from tensorplan.records import Record
 
-PROFILE_VERSION = 1
+PROFILE_VERSION = 2  # which added `memory_gb` and the `tf32` peak
 BUILT_IN = Path(__file__).with_name("profiles")
 _HOST = "cpu"
 _LABELS = ("name", "description", "source")
+_FIGURES = (*RATES, "overlap", "memory_gb")
 
 
 def own_profile(format_name: str) -> Path:
@@ -70,7 +71,7 @@ def read_profile(path: Path) -> Device:
     with blaming(path):
         record = Record.of_toml(path)
         record.version(PROFILE_VERSION)
-        record.allow(("version", *_LABELS, *RATES, "overlap", "matrix_gigaops", *TABLES))
+        record.allow(("version", *_LABELS, *_FIGURES, "matrix_gigaops", *TABLES))
         peaks = record.table("matrix_gigaops")
         peaks.allow(PEAK_DTYPES)
         return Device(
@@ -80,6 +81,7 @@ def read_profile(path: Path) -> Device:
             intermediate_read_gb_per_s=record.number("intermediate_read_gb_per_s", inf),
             intermediate_write_gb_per_s=record.number("intermediate_write_gb_per_s", inf),
             matrix_gigaops={dtype: peaks.number(dtype) for dtype in peaks},
+            memory_gb=record.number("memory_gb") if "memory_gb" in record else None,
             name=record.get("name", str, path.stem),
             description=record.get("description", str, ""),
             source=record.get("source", str, ""),
@@ -105,9 +107,10 @@ def write_profile(device: Device, *paths: Path) -> None:
 
 
 def _profile_lines(device: Device) -> Iterator[str]:
-    fields = {key: getattr(device, key) for key in (*_LABELS, *RATES, "overlap")}
-    given = {key: entry for key, entry in fields.items() if entry != inf}
-    yield from table_lines("", {"version": PROFILE_VERSION, **given})
+    fields = {key: getattr(device, key) for key in (*_LABELS, *_FIGURES)}
+    given = {key: entry for key, entry in fields.items() if entry not in (inf, None)}
+    is_new = "memory_gb" in given or TF32 in device.matrix_gigaops  # else any release can read it
+    yield from table_lines("", {"version": PROFILE_VERSION if is_new else 1, **given})
     yield from table_lines("matrix_gigaops", device.matrix_gigaops)
     if device.calibration:
         yield from calibration_lines(device.calibration)

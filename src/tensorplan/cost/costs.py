@@ -1,28 +1,37 @@
 """A whole model's costs on a device."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
-from tensorplan.cost.device import Device, Timing, roofline
-from tensorplan.cost.latency.prediction import Prediction, predict
+from tensorplan.cost.counting import OpCounts
+from tensorplan.cost.device import Device, Timing
+from tensorplan.cost.instances import NodeInstance, instances_of
+from tensorplan.cost.latency.features import RUN
+from tensorplan.cost.latency.prediction import Prediction
 from tensorplan.cost.memory import Memory, memory_of
 from tensorplan.cost.parameters import Parameters, parameters_of
-from tensorplan.cost.rows import Row, rows_of
+from tensorplan.cost.target import Target
+from tensorplan.cost.work import work_on_target
+from tensorplan.heap import gc_paused
 from tensorplan.inference import Inference
 from tensorplan.ir import UNKNOWN, Dim
 from tensorplan.ir.dims import total
+from tensorplan.lowering import Lowered, lower
 
 
-class Line(NamedTuple):
-    row: Row
-    timing: Timing | None  # None while the row's counts are formulas
+class NodeCost(NamedTuple):
+    """MACs and ops are the graph's. Traffic and time are those of the target."""
+
+    instance: NodeInstance
+    on_target: OpCounts
+    timing: Timing | None  # None while the counts are formulas
     is_uncalibrated: bool = False  # its kernel is outside what the device's calibration covers
 
 
-class Sum(NamedTuple):
+class CostTotals(NamedTuple):
     """The cost of some nodes. Where any is inaccurate, a total of 0 is UNKNOWN instead."""
 
     nodes: int
@@ -35,26 +44,29 @@ class Sum(NamedTuple):
     without_cost_rule: int
 
     @classmethod
-    def of(cls, lines: Sequence[Line]) -> "Sum":
-        counts = Counter(line.row.count for line in lines).items()
+    def of(cls, lines: Sequence[NodeCost]) -> "CostTotals":
+        counts = Counter(line.instance.counts for line in lines).items()
+        moved = Counter(line.on_target for line in lines).items()
         return cls(
             len(lines),
             total(n * count.macs for count, n in counts),
             total(n * count.ops for count, n in counts),
-            total(n * count.bytes for count, n in counts),
+            total(n * count.bytes for count, n in moved),
             *_time(line.timing for line in lines),
             sum(n for count, n in counts if count.unknown_shapes),
             sum(n for count, n in counts if not count.has_rule),
         )._without_false_zeros()
 
     @classmethod
-    def of_one(cls, line: Line) -> "Sum":
-        count = line.row.count
+    def of_one(cls, line: NodeCost) -> "CostTotals":
+        count = line.instance.counts
         time = _time([line.timing])
         gaps = count.unknown_shapes, not count.has_rule
-        return cls(1, count.macs, count.ops, count.bytes, *time, *gaps)._without_false_zeros()
+        return cls(
+            1, count.macs, count.ops, line.on_target.bytes, *time, *gaps
+        )._without_false_zeros()
 
-    def _without_false_zeros(self) -> "Sum":
+    def _without_false_zeros(self) -> "CostTotals":
         if not (self.unknown_shapes or self.without_cost_rule):
             return self
         return self._replace(
@@ -78,22 +90,35 @@ def _time(timings: Iterable[Timing | None]) -> tuple[float | None, str | None]:
 @dataclass(frozen=True, eq=False)
 class Costs:
     inference: Inference
-    device: Device
-    lines: Sequence[Line]
-    parameters: Parameters
-    memory: Memory
-    prediction: Prediction | None = None  # None: the times are a roofline's
+    target: Target
+    lowered: Lowered
+    lines: Sequence[NodeCost]
+    prediction: Prediction | None  # None: the times are a roofline's
+    missing_peaks: Sequence[str]
+
+    @property
+    def device(self) -> Device:
+        return self.target.device
 
     @cached_property
-    def totals(self) -> Sum:
-        return Sum.of(self.lines)
+    def parameters(self) -> Parameters:
+        return parameters_of(self.inference.model)
 
     @cached_property
-    def by_op(self) -> dict[str, Sum]:
-        groups: defaultdict[str, list[Line]] = defaultdict(list)
+    def memory(self) -> Memory:
+        with gc_paused():
+            return memory_of(self.lowered)
+
+    @cached_property
+    def totals(self) -> CostTotals:
+        return CostTotals.of(self.lines)
+
+    @cached_property
+    def by_op(self) -> dict[str, CostTotals]:
+        groups: defaultdict[str, list[NodeCost]] = defaultdict(list)
         for line in self.lines:
-            groups[line.row.node.op].append(line)
-        return {op: Sum.of(lines) for op, lines in groups.items()}
+            groups[line.instance.node.op].append(line)
+        return {op: CostTotals.of(lines) for op, lines in groups.items()}
 
     @property
     def peak_activation_bytes(self) -> Dim:
@@ -101,35 +126,28 @@ class Costs:
         return UNKNOWN if peak == 0 and self.totals.unknown_shapes else peak
 
     @property
-    def blocker(self) -> Row | None:
+    def blocker(self) -> NodeInstance | None:
         """The first node that keeps the totals from being whole."""
-        return next((line.row for line in self.lines if line.row.count.inaccurate), None)
+        return next((line.instance for line in self.lines if line.instance.counts.inaccurate), None)
 
     @property
-    def open_branches(self) -> list[Row]:
-        return [row for row, *_ in self.lines if row.is_assumed and row.is_open_branch]
+    def open_branches(self) -> list[NodeInstance]:
+        return [
+            instance
+            for instance, *_ in self.lines
+            if instance.is_assumed and instance.is_open_branch
+        ]
 
 
 def costs_of(inference: Inference, device: Device) -> Costs:
-    timed = cache(lambda count: roofline(count, device))
-    rooflines = {row: timed(row.count) for row in rows_of(inference)}
-    prediction = device.calibration and predict(inference, rooflines, device, device.calibration)
-    if prediction:
-        lines = _predicted(rooflines, prediction)
-    else:
-        lines = [Line(row, timing) for row, timing in rooflines.items()]
-    parameters, memory = parameters_of(inference.model), memory_of(inference)
-    return Costs(inference, device, lines, parameters, memory, prediction or None)
-
-
-def _predicted(rooflines: Mapping[Row, Timing | None], prediction: Prediction) -> list[Line]:
-    """A roofline still says what bounds each node."""
-    flagged = {
-        row for kernel in prediction.kernels if kernel.is_uncalibrated for row in kernel.rows
-    }
-    lines = []
-    for row, ns in prediction.by_row(rooflines).items():
-        bounds = rooflines[row]
-        timing = None if bounds is None or ns is None else bounds._replace(total_ns=ns)
-        lines.append(Line(row, timing, row in flagged))
-    return lines
+    target = Target.of(device, inference.model.dialect)
+    lowered = lower(inference, target.rules)
+    work = work_on_target(lowered, instances_of(inference))
+    times, prediction, missing_peaks = target.time.times(lowered, work)
+    kernels = (k for k in prediction.kernels if k.key != RUN) if prediction else ()
+    flagged = {instance for k in kernels if k.is_uncalibrated for instance in k.instances}
+    lines = [
+        NodeCost(instance, counts, times[instance], instance in flagged)
+        for instance, counts in work.items()
+    ]
+    return Costs(inference, target, lowered, lines, prediction, missing_peaks)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from tensorplan.errors import ShapeError
 from tensorplan.inference.evaluation import checking_operands
 from tensorplan.ir import UNKNOWN, Dim, DType, Fact, Facts, Op, Work
+from tensorplan.ir.dims import total
 from tensorplan.ops.functions import weight
 
 
-class Count(NamedTuple):
+class OpCounts(NamedTuple):
     ops: Dim = 0
     macs: Dim = 0
     read_bytes: Dim = 0
@@ -29,10 +30,13 @@ class Count(NamedTuple):
     def inaccurate(self) -> bool:
         return self.unknown_shapes or not self.has_rule
 
-    def map(self, change: Callable[[Dim], Dim]) -> "Count":
+    def map(self, change: Callable[[Dim], Dim]) -> "OpCounts":
         ops, macs, read, written = map(change, self[:4])
         changed = self._replace(ops=ops, macs=macs, read_bytes=read, written_bytes=written)
         return changed._replace(stages=tuple(map(change, self.stages))) if self.stages else changed
+
+    def times(self, runs: Dim) -> "OpCounts":
+        return self.map(lambda dim: dim * runs)
 
 
 def smallest(fact: Fact, rank: int | None = None) -> tuple[Fact, bool]:
@@ -44,7 +48,7 @@ def smallest(fact: Fact, rank: int | None = None) -> tuple[Fact, bool]:
     return fact._replace(shape=(*dims, *[1] * rank)[:rank]), fact.shape != ()
 
 
-def count(spec: Op, inputs: Facts, outputs: Facts) -> Count:
+def count(spec: Op, inputs: Facts, outputs: Facts) -> OpCounts:
     """`outputs` may describe fewer than the op has, and may be ABSENT where they are left out."""
     operands = spec.operands(inputs)
     ranks = spec.ranks(operands)
@@ -72,7 +76,7 @@ def count(spec: Op, inputs: Facts, outputs: Facts) -> Count:
     is_guess |= work.is_least or UNKNOWN in amounts
     is_guess |= moves_bytes and any(map(_is_unsized, (*inputs, *outputs)))
     flags = work.resident, work.is_counted, is_guess
-    return Count(ops, macs, read, written, work.dtype, *flags, work.stages)
+    return OpCounts(ops, macs, read, written, work.dtype, *flags, work.stages)
 
 
 def _is_unsized(fact: Fact) -> bool:
@@ -85,4 +89,4 @@ def least_bytes(fact: Fact) -> Dim:
 
 
 def _bytes(facts: Facts) -> Dim:
-    return sum(map(least_bytes, facts))
+    return total(map(least_bytes, facts))

@@ -6,7 +6,7 @@ from math import ceil, inf
 from numbers import Real
 from typing import NamedTuple
 
-from tensorplan.cost.counting import Count
+from tensorplan.cost.counting import OpCounts
 from tensorplan.cost.latency.calibration import Calibration
 from tensorplan.errors import UsageError, no_such
 from tensorplan.ir import DType
@@ -34,6 +34,7 @@ class Device:
     intermediate_read_gb_per_s: float = inf
     intermediate_write_gb_per_s: float = inf
     matrix_gigaops: Mapping[str, float] = field(default_factory=dict, hash=False)  # by dtype
+    memory_gb: float | None = None  # its capacity, in 10^9 bytes; None if that is not known
     name: str = "custom"
     description: str = ""
     source: str = ""
@@ -41,15 +42,19 @@ class Device:
 
     def __post_init__(self) -> None:
         rates = {key: getattr(self, key) for key in RATES} | dict(self.matrix_gigaops)
+        if self.memory_gb is not None:
+            rates["memory_gb"] = self.memory_gb
         for key, rate in rates.items():
             if not (is_number(rate) and rate >= _SLOWEST):
                 raise UsageError(f"a device's '{key}' must be a number above zero, not {rate!r}")
-            if key not in (*RATES, *PEAK_DTYPES):
-                raise no_such("dtype of matrix_gigaops", key, PEAK_DTYPES)
+        for dtype in self.matrix_gigaops:
+            if dtype not in PEAK_DTYPES:
+                raise no_such("dtype of matrix_gigaops", dtype, PEAK_DTYPES)
 
 
 RATES = ("gigaops", "gb_per_s", "intermediate_read_gb_per_s", "intermediate_write_gb_per_s")
-PEAK_DTYPES = [dtype.value for dtype in DType if dtype.bits and not dtype.startswith("u")]
+TF32 = "tf32"  # no tensor has this type: tensor cores round float32 to it
+PEAK_DTYPES = [*(dtype.value for dtype in DType if dtype.bits and not dtype.startswith("u")), TF32]
 _SLOWEST = 1e-12
 
 
@@ -63,7 +68,13 @@ def matrix_peak(device: Device, dtype: str) -> float:
     return peaks.get(dtype.removeprefix("u")) or peaks.get("float32") or device.gigaops
 
 
-def roofline(count: Count, device: Device) -> Timing | None:
+def lacks_peak(device: Device, dtype: DType) -> bool:
+    """Whether `matrix_peak` assumes its answer. A device without peaks has one rate for all."""
+    peaks = device.matrix_gigaops
+    return bool(peaks) and dtype is not DType.UNKNOWN and dtype.removeprefix("u") not in peaks
+
+
+def roofline(count: OpCounts, device: Device) -> Timing | None:
     """None while the counts are formulas."""
     ops, macs, read, written = count[:4]
     if count.resident:

@@ -1,99 +1,115 @@
-"""Activation memory, from the lifetimes of tensors when nodes run in the graph's order.
+"""Activation memory, from the lifetimes of tensors when a target runs its kernels in order.
 
-A view shares its input's buffer. What is computed from constants alone belongs with the weights.
-No buffer is reused in place, so a node's inputs and outputs are alive together.
+The caller holds every input for the whole run, and every output from when it is made. A view, or a
+cache that is updated in place, shares its operand's buffer. No other buffer is reused, so a
+kernel's inputs and outputs are alive together. Constants and variables belong with the weights.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
 
+from tensorplan.analyses.liveness import Lifetime, lifetimes, live_bytes, local_peaks
 from tensorplan.cost.counting import least_bytes
-from tensorplan.inference import Frame, Inference, Visit
-from tensorplan.ir import UNKNOWN, Dim, Effect, Fact, Node, Value
+from tensorplan.ir import ABSENT, UNKNOWN, Dim, Facts, Graph, Op, Value
 from tensorplan.ir.dims import largest_of, maximum, substitute, total
+from tensorplan.lowering import Kernel, Lowered
+from tensorplan.lowering.graph import kernels_of
 from tensorplan.ops.state import ReadVariable, Variable
 
-
-class Lifetime(NamedTuple):
-    """A buffer, and the positions of the first and the last node that it is alive for."""
-
-    value: Value
-    bytes: Dim
-    first: int
-    last: int
+_WEIGHTS = (Variable, ReadVariable)
 
 
-class Memory(NamedTuple):
-    lifetimes: list[Lifetime]
-    steps: list[Dim]  # the bytes alive while each node of the graph runs
+@dataclass(frozen=True, eq=False)
+class Memory:
+    lowered: Lowered
+    buffers: list[Lifetime]  # of the main graph
     peak_bytes: Dim
-    peak_node: Node | None  # None if the peak is a formula that no one node gives
+    peak_position: int | None  # None if the peak is a formula that no one kernel gives
+
+    @property
+    def peak_kernel(self) -> Kernel | None:
+        at = self.peak_position
+        return None if at is None else kernels_of(self.lowered.graph)[at]
+
+    def steps(self) -> list[Dim]:
+        """The bytes alive while each kernel of the main graph runs."""
+        graph = self.lowered.graph
+        return _Buffers(self.lowered).steps(graph, self.buffers, list(range(len(graph.nodes))))
 
 
-def memory_of(inference: Inference) -> Memory:
-    return _Liveness(inference).memory(inference.root, constants=set())
+def memory_of(lowered: Lowered) -> Memory:
+    graph, sizes = lowered.graph, _Buffers(lowered)
+    buffers = lifetimes(graph.nodes, (), graph.outputs, _aliases(graph))
+    peak, position = sizes.peak(graph, buffers)
+    held = [Lifetime(value, 0, len(graph.nodes) - 1) for value in graph.inputs]
+    return Memory(lowered, held + buffers, peak + total(map(sizes.of, graph.inputs)), position)
 
 
-class _Liveness:
-    def __init__(self, inference: Inference) -> None:
-        self._loops, self._full_batches = inference.loops, inference.table.full_batches
-        self._bytes = cache(least_bytes)
+class _Buffers:
+    def __init__(self, lowered: Lowered) -> None:
+        self._inference, self._bytes = lowered.inference, cache(least_bytes)
 
-    def memory(self, frame: Frame[Fact], constants: set[Value]) -> Memory:
-        nodes = frame.graph.nodes
-        lifetimes = self._lifetimes(frame, constants)
-        born: defaultdict[int, Dim] = defaultdict(int)
-        freed: defaultdict[int, Dim] = defaultdict(int)
-        for lifetime in lifetimes:
-            born[lifetime.first] += lifetime.bytes
-            freed[lifetime.last] += lifetime.bytes
-        steps: list[Dim] = []
-        alive: Dim = 0
-        for position, node in enumerate(nodes):
-            alive += born.get(position, 0)
-            visit = frame.visits.get(node)
-            steps.append(alive + self._inside(visit, constants) if visit else alive)
-            alive -= freed.get(position, 0)
-        peak = largest_of(steps or [total(lifetime.bytes for lifetime in lifetimes)])
+    def of(self, value: Value) -> Dim:
+        return self._bytes(value.declared or ABSENT)
+
+    def peak(self, graph: Graph, buffers: list[Lifetime]) -> tuple[Dim, int | None]:
+        with_bodies = (at for at, kernel in enumerate(graph.nodes) if kernel.bodies)
+        positions = sorted({*local_peaks(buffers), *with_bodies}) or [0][: len(graph.nodes)]
+        steps = self.steps(graph, buffers, positions)
+        peak = largest_of(steps or [0])
         is_one_step = peak is not UNKNOWN and peak in steps
-        return Memory(lifetimes, steps, peak, nodes[steps.index(peak)] if is_one_step else None)
+        return peak, positions[steps.index(peak)] if is_one_step else None
 
-    def _lifetimes(self, frame: Frame[Fact], constants: set[Value]) -> list[Lifetime]:
-        """Also adds the graph's constant values to `constants`."""
-        graph = frame.graph
-        constants.update(graph.initializers)
-        # A body's inputs are its caller's buffers.
-        first = {} if frame.caller else {v: 0 for v in graph.inputs if v not in constants}
-        last, buffers = dict(first), {value: value for value in first}
-        for position, node in enumerate(graph.nodes):
-            reads, outputs = node.reads(), list(filter(None, node.outputs))
-            is_weight = isinstance(node.spec, Variable | ReadVariable)
-            if is_weight or (constants.issuperset(reads) and node.spec.effects is Effect.NONE):
-                constants.update(outputs)
-                continue
-            for value in reads:
-                if value in buffers:
-                    last[buffers[value]] = position
-            if node.spec.is_view and reads and outputs:
-                view = outputs.pop(0)
-                if reads[0] in buffers:
-                    buffers[view] = buffers[reads[0]]
-            for value in outputs:
-                buffers[value], first[value], last[value] = value, position, position
-        results = {buffers[value] for value in graph.outputs if value in buffers}
-        if frame.caller and frame.caller not in self._loops:  # they are the caller's outputs
-            first = {value: position for value, position in first.items() if value not in results}
-        last.update(dict.fromkeys(results, len(graph.nodes) - 1))
-        return [Lifetime(v, self._bytes(frame.facts[v]), first[v], last[v]) for v in first]
-
-    def _inside(self, visit: Visit[Fact], constants: set[Value]) -> Dim:
-        peaks: Iterable[Dim] = [
-            self.memory(body, constants.intersection(body.graph.captures)).peak_bytes
-            for body in visit.active_bodies()
+    def steps(self, graph: Graph, buffers: list[Lifetime], positions: list[int]) -> list[Dim]:
+        kernels, alive = kernels_of(graph), live_bytes(buffers, self.of, positions)
+        return [
+            size + self._inside(kernels[at]) if kernels[at].bodies else size
+            for at, size in zip(positions, alive, strict=True)
         ]
-        if loop := self._loops.get(visit):
+
+    def _inside(self, kernel: Kernel) -> Dim:
+        """A body's inputs are its caller's buffers, and so are its results, unless it is a loop."""
+        loop = self._inference.loops.get(kernel.frames[0].visits[kernel.origins[0]])
+        peaks = []
+        for body in kernel.bodies:
+            aliases = _aliases(body)
+            buffers = lifetimes(body.nodes, (), body.outputs, aliases)
+            results = set() if loop else set(_owners(body.outputs, aliases))
+            peaks.append(self.peak(body, [b for b in buffers if b.value not in results])[0])
+        if loop:
             ends = (0, maximum(loop.trips - 1, 0))
             peaks = [substitute(peak, {loop.index: trip}) for peak in peaks for trip in ends]
-        return substitute(largest_of(peaks), self._full_batches)
+        return substitute(largest_of(peaks), self._inference.table.full_batches)
+
+
+def _aliases(graph: Graph) -> dict[Value, Value]:
+    """Each result that needs no buffer, and the value whose buffer it is. A weight's is its own."""
+    aliases: dict[Value, Value] = {}
+    for kernel in kernels_of(graph):
+        spec, outputs = kernel.spec, kernel.outputs
+        if isinstance(spec, _WEIGHTS):
+            aliases.update((result, result) for result in kernel.results)
+        elif _may_share(spec):
+            operands = kernel.operands
+            for output, operand in spec.shared_buffers(_types(operands), _types(outputs)).items():
+                if operand < len(operands) and output < len(outputs) and (y := outputs[output]):
+                    aliases[y] = operands[operand]
+    return aliases
+
+
+def _types(values: Iterable[Value | None]) -> Facts:
+    return [(value.declared if value else None) or ABSENT for value in values]
+
+
+def _may_share(spec: Op) -> bool:
+    """A quick test, which spares most kernels the finding of their operands."""
+    return spec.is_view or type(spec).shared_buffers is not Op.shared_buffers
+
+
+def _owners(values: Iterable[Value], aliases: dict[Value, Value]) -> Iterator[Value]:
+    for value in values:
+        owner = value
+        while aliases.get(owner, owner) is not owner:
+            owner = aliases[owner]
+        yield owner

@@ -1,9 +1,9 @@
 """A model's totals on a device, without its nodes: what sweeps, diffs and budgets compare."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tensorplan.cost.costs import Costs, Sum
+from tensorplan.cost.costs import Costs, CostTotals
 from tensorplan.cost.device import Device
 from tensorplan.cost.parameters import Parameters
 from tensorplan.inference.symbols import Symbol
@@ -12,7 +12,7 @@ from tensorplan.ir import Dim
 
 class Summary(NamedTuple):
     device: Device
-    totals: Sum
+    totals: CostTotals
     parameters: Parameters
     peak_activation_bytes: Dim
     symbols: list[Symbol]  # that the totals are formulas over
@@ -20,6 +20,7 @@ class Summary(NamedTuple):
     first_blocked: str | None
     range_ns: tuple[float, float] | None  # of a prediction; a roofline has none
     uncalibrated_ns: Mapping[str, float]  # by class of kernel
+    missing_peaks: Sequence[str]  # dtypes whose MACs were timed as float32's
 
     @property
     def memory_bytes(self) -> Dim:
@@ -41,4 +42,5 @@ def summary_of(costs: Costs) -> Summary:
         blocker.name if blocker else None,
         None if low is None or high is None else (low, high),
         prediction.uncalibrated if prediction else {},
+        costs.missing_peaks,
     )

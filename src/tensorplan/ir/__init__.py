@@ -1,10 +1,10 @@
 """The representation that all formats share."""
 
-from tensorplan.ir.building import Builder, Form, Operand, Request
 from tensorplan.ir.clone import Cloner
 from tensorplan.ir.data import ArrayData, Data, MissingDataError
 from tensorplan.ir.dims import UNKNOWN, Dim, Expr
 from tensorplan.ir.dtypes import DType
+from tensorplan.ir.encoding import NativeOp, OpEncoder, Operand, Request
 from tensorplan.ir.facts import (
     ABSENT,
     NOTHING_KNOWN,
@@ -19,15 +19,14 @@ from tensorplan.ir.facts import (
 from tensorplan.ir.graph import (
     Attribute,
     BodyRef,
-    Dialect,
     Graph,
-    Model,
     Node,
     ParameterRef,
     Quantization,
     Value,
 )
 from tensorplan.ir.intervals import Interval
+from tensorplan.ir.model import Dialect, Model
 from tensorplan.ir.op import (
     LEFT_OUT,
     NO_WORK,
@@ -54,7 +53,6 @@ __all__ = [
     "Arrays",
     "Attribute",
     "BodyRef",
-    "Builder",
     "Cloner",
     "DType",
     "Data",
@@ -65,13 +63,14 @@ __all__ = [
     "Expr",
     "Fact",
     "Facts",
-    "Form",
     "Graph",
     "Interval",
     "MissingDataError",
     "Model",
+    "NativeOp",
     "Node",
     "Op",
+    "OpEncoder",
     "Operand",
     "ParameterRef",
     "Quantization",

@@ -3,7 +3,8 @@
 from copy import copy
 from dataclasses import replace
 
-from tensorplan.ir.graph import Graph, Model, Node, Value
+from tensorplan.ir.graph import NO_USERS, Graph, Node, Value
+from tensorplan.ir.model import Model
 
 
 class Cloner:
@@ -21,7 +22,7 @@ class Cloner:
 
     def graph(self, graph: Graph) -> Graph:
         if graph not in self.graphs:
-            self.values.update((value, copy(value)) for value in graph.values())
+            self.values.update((value, _twin(value)) for value in graph.values())
             self.graphs[graph] = replace(
                 graph,
                 nodes=[self._node(node) for node in graph.nodes],
@@ -50,3 +51,9 @@ class Cloner:
         for value in filter(None, twin.outputs):
             value.producer = twin
         return twin
+
+
+def _twin(value: Value) -> Value:
+    twin = copy(value)
+    twin.users = NO_USERS
+    return twin

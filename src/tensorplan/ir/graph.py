@@ -1,18 +1,15 @@
-"""Models, graphs, nodes and values. Names and ops are the file's own."""
+"""Graphs, nodes and values. Names and ops are the file's own."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from tensorplan.files import ModelFiles
-from tensorplan.ir.building import Builder
 from tensorplan.ir.data import Data
 from tensorplan.ir.dims import UNKNOWN
 from tensorplan.ir.dtypes import DType
-from tensorplan.ir.facts import Fact, Facts
+from tensorplan.ir.facts import Fact
 from tensorplan.ir.op import Op
 
 
@@ -41,6 +38,10 @@ class Quantization(NamedTuple):
     axis: int = 0
 
 
+NO_USERS: dict[Node, None] = {}
+"""Shared by all values that no editor has open, and never added to."""
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Value:
     name: str
@@ -52,6 +53,7 @@ class Value:
     alias: str | None = None  # of an input: what a signature calls it, which users may type too
     open_axes: tuple[int, ...] = ()  # of a resizable input: those that the file expects to change
     dim_aliases: Mapping[str, str] | None = None  # of an input: symbols, by the file's own names
+    users: dict[Node, None] = field(default_factory=lambda: NO_USERS)  # see `Editor`
     source: object = None
 
     @property
@@ -105,6 +107,9 @@ class Node:
             values += body.captures
         return values
 
+    def replace_input(self, old: Value, new: Value) -> None:
+        self.inputs = [new if value is old else value for value in self.inputs]
+
     def __repr__(self) -> str:
         return f"node '{self.label}' ({self.op})"
 
@@ -144,50 +149,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph({self.name!r}, {len(self.nodes)} nodes)"
-
-
-class Dialect(Protocol):
-    """What shared code may ask of a model's format."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def suffix(self) -> str:
-        """How the name of a file that `write` makes should end. A folder's has no ending."""
-
-    @property
-    def builder(self) -> Builder: ...
-
-    def bind(self, node: Node) -> Op:
-        """Decodes a native node into its family's spec."""
-
-    def probe(self, node: Node, inputs: Facts) -> Facts | None:
-        """What the format's runtime makes of one node. None if it refuses, or is not asked."""
-
-    def write(self, model: Model, path: Path) -> None:
-        """Saves a model atomically, with any weights that live outside it."""
-
-
-@dataclass(slots=True, eq=False, repr=False)
-class Model:
-    """A loaded model. Its attributes are not part of the public API."""
-
-    graph: Graph
-    dialect: Dialect
-    functions: Sequence[Graph] = ()
-    origin: str = "model"  # the path or address, as the user gave it
-    source: object = None
-    path: Path | None = None  # the local file that holds just this model, if one does
-    files: ModelFiles = field(default_factory=ModelFiles)
-    signature: str | None = None  # the entry point that was asked for
-
-    def graphs(self) -> Iterable[Graph]:
-        """The main graph, every subgraph, and every function, called or not."""
-        return {graph: None for root in (self.graph, *self.functions) for graph in root.walk()}
-
-    def __repr__(self) -> str:
-        return f"<{self.dialect.name} model {self.origin!r}, {len(self.graph.nodes)} nodes>"
 
 
 def origins_of(nodes: Iterable[Node]) -> tuple[Node, ...]:

@@ -1,7 +1,8 @@
 """Checks that a model keeps the IR's invariants, and stays within the limits."""
 
 from tensorplan.errors import LimitError, ModelError
-from tensorplan.ir.graph import Graph, Model, Node, Value
+from tensorplan.ir.graph import Graph, Node, Value
+from tensorplan.ir.model import Model
 from tensorplan.limits import MAX_NESTING, MAX_NODES
 
 

@@ -7,12 +7,12 @@ from tensorplan.errors import ModelError
 from tensorplan.ir import Attribute, Effect, Facts, Node, Op, Work, family
 
 
-class Rules(NamedTuple):
+class CustomRules(NamedTuple):
     infer: Callable[[Facts, Mapping[str, Attribute]], Facts]
     work: Callable[[Facts, Facts, Mapping[str, Attribute]], Work] | None = None
 
 
-REGISTERED: dict[tuple[str, str], Rules] = {}
+REGISTERED: dict[tuple[str, str], CustomRules] = {}
 """By domain and op. Looked up at each use, so rules may be registered after a model is loaded."""
 
 
@@ -36,7 +36,7 @@ class Opaque(Op):
         return Effect.ANY
 
     @property
-    def rules(self) -> Rules | None:
+    def rules(self) -> CustomRules | None:
         return REGISTERED.get((self.domain, self.op))
 
     def infer(self, operands: Facts) -> Facts:

@@ -97,8 +97,11 @@ class Reshape(View):
             may_be_zero = Counter(dim for dim in others if not at_least(dim, 1))
             # Runtimes that allow a 0 beside a -1 leave the 0s of both shapes out of the division.
             zeros_cancel = may_be_zero == Counter(d for d in x.shape or () if not at_least(d, 1))
-            if not may_be_zero or (is_stated and (self.zero_copies or zeros_cancel)):
+            is_divisible = is_stated and (self.zero_copies or zeros_cancel) and 0 not in others
+            if not may_be_zero or is_divisible:
                 dims[axis] = x.size // product(others)
+        if not x.is_static:  # on loading, runtimes refuse some uses of a 0 that they would run
+            dims = [UNKNOWN if dim == 0 else dim for dim in dims]
         return outputs if tuple(dims) == outputs[0].shape else [x.like(dims)]
 
     def _certain(self, entry: Dim, axis: int, x: Fact) -> Dim:

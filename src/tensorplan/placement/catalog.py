@@ -10,7 +10,7 @@ from typing import Any
 from tensorplan.cost.catalog import device_names, find_device
 from tensorplan.errors import UsageError, blaming, no_such
 from tensorplan.ir import DType
-from tensorplan.placement.delegate import Delegate, Rule, op_key
+from tensorplan.placement.delegate import Delegate, OpConstraints, op_key
 from tensorplan.placement.problem import Limits
 from tensorplan.records import Record
 
@@ -18,7 +18,7 @@ DELEGATE_VERSION = 1
 _BUILT_IN = Path(__file__).with_name("delegates")
 _FORMATS = ("onnx", "tflite", "tensorflow")
 _DTYPES = {dtype.name.lower(): dtype for dtype in DType if dtype.bits or dtype is DType.STRING}
-_RULE_KEYS = tuple(field.name for field in fields(Rule))
+_RULE_KEYS = tuple(field.name for field in fields(OpConstraints))
 _KEYS = (
     *("version", "name", "description", "source", "formats", "ops", "rules", "folds"),
     *("dtypes", "max_rank", "static_shapes", *Limits._fields),
@@ -72,12 +72,12 @@ def read_delegate(path: Path) -> Delegate:
         )
 
 
-def _rules(record: Record) -> dict[str, list[Rule]]:
+def _rules(record: Record) -> dict[str, list[OpConstraints]]:
     """An op that has rules of its own is bound by them, even if `ops` lists it too."""
     if "ops" not in record and "rules" not in record:
         raise UsageError("""'ops' is missing; list the ops it takes, as in ops = ["Conv"]""")
-    common = _rule(record, Rule())
-    own: defaultdict[str, list[Rule]] = defaultdict(list)
+    common = _rule(record, OpConstraints())
+    own: defaultdict[str, list[OpConstraints]] = defaultdict(list)
     for table in record.tables("rules"):
         table.allow(("ops", *_RULE_KEYS))
         table.get("ops", list)
@@ -87,7 +87,7 @@ def _rules(record: Record) -> dict[str, list[Rule]]:
     return {op_key(op): [common] for op in record.items("ops", str)} | own
 
 
-def _rule(record: Record, common: Rule) -> Rule:
+def _rule(record: Record, common: OpConstraints) -> OpConstraints:
     def dtypes(table: Record, key: str) -> list[DType]:
         return [_DTYPES[name] for name in table.choices(key, _DTYPES)]
 
@@ -98,7 +98,7 @@ def _rule(record: Record, common: Rule) -> Rule:
         return {int(position): read(table, position) for position in table}
 
     attributes = record.table("attributes")
-    return Rule(
+    return OpConstraints(
         dtypes=dtypes(record, "dtypes") if "dtypes" in record else common.dtypes,
         max_rank=record.count("max_rank", common.max_rank),
         static_shapes=record.get("static_shapes", bool, common.static_shapes),

@@ -12,7 +12,7 @@ ANY_OP = "*"
 
 
 @dataclass(frozen=True)
-class Rule:
+class OpConstraints:
     """One form of an op that a delegate takes. Tensors here are those that are not constant."""
 
     dtypes: Sequence[DType] = ()  # of every tensor; none means any
@@ -34,7 +34,7 @@ class Delegate:
 
     name: str
     ops: Sequence[str]  # as they were written
-    rules: Mapping[str, Sequence[Rule]]
+    rules: Mapping[str, Sequence[OpConstraints]]
     folds: Sequence[str] = ()
     limits: Limits = field(default_factory=Limits)
     formats: Sequence[str] = ()
@@ -50,7 +50,7 @@ class Delegate:
     source: str = ""
     is_built_in: bool = False
 
-    def rules_for(self, node: Node) -> Sequence[Rule]:
+    def rules_for(self, node: Node) -> Sequence[OpConstraints]:
         """The node must meet one of them."""
         return next((self.rules[key] for key in _keys(node) if key in self.rules), ())
 

@@ -3,69 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from math import inf, sqrt
-from typing import Any, TypeAlias
+from functools import cache, partial, reduce
+from math import inf
 
 import numpy as np
 
-from tensorplan.ir import Array, DType, Fact, Facts, Op, Value, axis_of
+from tensorplan.ir import DType, Fact, Facts, Value, axis_of
+from tensorplan.ops import formulas
 from tensorplan.ops.elementwise import Clip, Elementwise
+from tensorplan.ops.formulas import Expression, Term, add, div, function, mul, root, sub, tanh
 from tensorplan.ops.movement import Concat
 from tensorplan.ops.norm import BatchNorm, LayerNorm
-from tensorplan.ops.reduce import Reduce
 from tensorplan.ops.views import Flatten, Reshape, Squeeze, Unsqueeze
 
-Operand: TypeAlias = "Term | Value | Array | float | None"  # a float takes the result's type
+neg, minimum, maximum, absolute, relu = map(function, ("neg", "min", "max", "abs", "relu"))
+exp, log, sigmoid, softplus = map(function, ("exp", "log", "sigmoid", "softplus"))
+square, prelu = function("square"), function("prelu")
 
 
-@dataclass(frozen=True, eq=False)
-class Term:
-    spec: Op
-    operands: Sequence[Operand]
-
-
-def _function(name: str) -> Callable[..., Term]:
-    return lambda *operands: Term(Elementwise(name), operands)
-
-
-add, sub, mul, div, neg = map(_function, ("add", "sub", "mul", "div", "neg"))
-minimum, maximum, absolute, relu = map(_function, ("min", "max", "abs", "relu"))
-exp, log, root, erf, tanh = map(_function, ("exp", "log", "sqrt", "erf", "tanh"))
-sigmoid, softplus, square, prelu = map(_function, ("sigmoid", "softplus", "square", "prelu"))
-
-
-def clip(x: Operand, least: float, most: float) -> Term:
+def clip(x: Expression, least: float, most: float) -> Term:
     return Term(Clip(), (x, least, most))
 
 
-def _bounded(x: Operand, least: Operand, most: Operand, dtype: DType) -> Term:
+def _bounded(x: Expression, least: Expression, most: Expression, dtype: DType) -> Term:
     """A bound that is left out is the last finite number, so infinity does not pass."""
     largest = float(np.finfo(dtype.numpy).max)
     raised = maximum(x, -largest if least is None else least)
     return minimum(raised, largest if most is None else most)
 
 
-def _gelu_tanh(x: Operand) -> Term:
-    inner = mul(add(x, mul(mul(square(x), x), 0.044715)), sqrt(2 / np.pi))
-    return mul(mul(x, 0.5), add(tanh(inner), 1))
+def _with_products(formula: Term) -> Term:
+    """Multiplies where a formula raises to a power or divides by a number, which costs less."""
+
+    @cache
+    def changed(term: Term) -> Term:
+        operands = [changed(x) if isinstance(x, Term) else x for x in term.operands]
+        match getattr(term.spec, "function", None), operands:
+            case "pow", [x, 2 | 3 as exponent]:
+                return square(x) if exponent == 2 else mul(square(x), x)
+            case "div", [x, float(number)]:
+                return mul(x, 1 / number)
+        return Term(term.spec, operands)
+
+    return changed(formula)
+
+
+def _sum(*xs: Expression) -> list[Term]:
+    return [reduce(add, xs[2:], add(*xs[:2]))] if xs[2:] else []
+
+
+def _mean(*xs: Expression) -> list[Term]:
+    return [mul(reduce(add, xs), 1 / len(xs))]
+
+
+def _extreme(own: Callable[..., Term], other: Callable[..., Term], *xs: Expression) -> list[Term]:
+    """Of many operands, in pairs. Of two, as the opposite extreme of their negatives."""
+    return [reduce(own, xs[2:], own(*xs[:2])) if xs[2:] else neg(other(*map(neg, xs)))]
 
 
 # By function. Each takes the operands and then the spec's parameters, and the cheapest comes first.
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[str, Callable[..., list[Term]]] = {
     "abs": lambda x: [maximum(x, neg(x))],
-    "add": lambda *xs: [reduce(add, xs)] if xs[2:] else [],
-    "gelu": lambda x: [mul(mul(x, 0.5), add(erf(mul(x, sqrt(0.5))), 1))],
-    "gelu_tanh": lambda x: [_gelu_tanh(x)],
+    "add": _sum,
+    "gelu": lambda x: [_with_products(formulas.gelu(x))],
+    "gelu_tanh": lambda x: [_with_products(formulas.gelu_tanh(x))],
     "hard_sigmoid": lambda x, alpha, beta: [clip(add(mul(x, alpha), beta), 0, 1)],
-    "hard_swish": lambda x: [mul(x, Term(Elementwise("hard_sigmoid", (1 / 6, 0.5)), (x,)))],
+    "hard_swish": lambda x: [formulas.hard_swish(x)],
     "leaky_relu": lambda x, alpha: (
         [maximum(x, mul(x, alpha))] * (0 < alpha < 1) + [prelu(x, alpha)]
     ),
-    "max": lambda *xs: [reduce(maximum, xs) if xs[2:] else neg(minimum(*map(neg, xs)))],
-    "mean": lambda *xs: [mul(reduce(add, xs), 1 / len(xs))],
-    "min": lambda *xs: [reduce(minimum, xs) if xs[2:] else neg(maximum(*map(neg, xs)))],
+    "max": partial(_extreme, maximum, minimum),
+    "mean": _mean,
+    "min": partial(_extreme, minimum, maximum),
     "mish": lambda x: [mul(x, tanh(softplus(x)))],
     "neg": lambda x: [mul(x, -1)],
     "prelu": lambda x, slope: [sub(relu(x), mul(relu(neg(x)), slope))],
@@ -106,21 +115,16 @@ def equivalents(term: Term, facts: Facts, result: Fact) -> Iterator[Term]:
         case Elementwise() if rule := _ELEMENTWISE.get(spec.function):
             yield from rule(*operands, *spec.parameters)
         case LayerNorm() if x.rank and spec.statistics is x.dtype:
-            yield _layer_norm(spec, x.rank, *operands)
+            axes, (data, scale, bias) = np.arange(axis_of(spec.axis, x.rank), x.rank), operands
+            formula = formulas.layer_norm(
+                data, scale, bias, axes, spec.epsilon, centers=spec.centers
+            )
+            yield _with_products(formula)
         case BatchNorm(training=False) if x.rank:
             yield from _batch_norm(spec, x, operands)
 
 
-def _layer_norm(spec: LayerNorm, rank: int, x: Operand, scale: Operand, bias: Operand) -> Term:
-    def mean(of: Operand) -> Term:
-        return Term(Reduce("mean", keep_dims=True), (of, np.arange(axis_of(spec.axis, rank), rank)))
-
-    centered = sub(x, mean(x)) if spec.centers else x
-    scaled = mul(div(centered, root(add(mean(square(centered)), spec.epsilon))), scale)
-    return scaled if bias is None else add(scaled, bias)
-
-
-def _batch_norm(spec: BatchNorm, x: Fact, operands: Sequence[Operand]) -> Iterator[Term]:
+def _batch_norm(spec: BatchNorm, x: Fact, operands: Sequence[Expression]) -> Iterator[Term]:
     stored = [v.data.array() for v in operands[1:] if isinstance(v, Value) and v.data]
     if x.rank and len(stored) == 4:
         scale, shift = (a.astype(x.dtype.numpy) for a in spec.as_affine(stored, x.rank))

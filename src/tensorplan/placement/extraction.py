@@ -23,6 +23,8 @@ def declared_type(plan: Plan, value: Value) -> Fact:
 
 def _extracted(plan: Plan, piece: Piece, position: Mapping[Node, int]) -> Model:
     facts, weights, nodes = plan.loaded.root.facts, plan.weights, plan.running(piece)
+    if piece.repeated:
+        nodes = sorted(piece.repeated + nodes, key=lambda node: position[_in_file(node, position)])
 
     def is_computed(value: Value) -> bool:
         """Sizes and indices are written out, since the shapes behind them are in other pieces."""
@@ -62,6 +64,10 @@ def _extracted(plan: Plan, piece: Piece, position: Mapping[Node, int]) -> Model:
                 fact = value.declared or fact.with_unknown_dims()
             twin.declared = value.declared if fact.dtype is DType.UNKNOWN else fact
     return _with_graph(plan.loaded.model, graph, plan.loaded.model.functions)
+
+
+def _in_file(node: Node, position: Mapping[Node, int]) -> Node:
+    return node if node in position else node.origins[0]
 
 
 def _must_stay_open(plan: Plan, piece: Piece) -> bool:

@@ -7,23 +7,23 @@ import numpy as np
 
 from tensorplan.placement.plan import Fallback
 from tensorplan.placement.problem import Placement, Problem, flipped
-from tensorplan.placement.survey import Survey
+from tensorplan.placement.problem_builder import ProblemBuilder
 
 _PAST_LIMITS = "supported, but past the limits on pieces"
 _SLOWER = "supported, but faster on the host"
 
 
 def fallbacks_of(
-    survey: Survey, problem: Problem, placement: Placement, everything: Placement | None
+    builder: ProblemBuilder, problem: Problem, placement: Placement, everything: Placement | None
 ) -> list[Fallback]:
     """The costliest first. `everything` is the placement of all that is supported."""
-    steps_by_reason: defaultdict[str, list[int]] = defaultdict(list)
-    for step in np.flatnonzero(~placement.delegated).tolist():
-        if not problem.allowed[step]:
-            steps_by_reason[survey.reason(step)].append(step)
+    clusters_by_reason: defaultdict[str, list[int]] = defaultdict(list)
+    for cluster in np.flatnonzero(~placement.delegated).tolist():
+        if not problem.allowed[cluster]:
+            clusters_by_reason[builder.reason(cluster)].append(cluster)
         else:
-            is_within = everything is None or everything.delegated[step]
-            steps_by_reason[_SLOWER if is_within else _PAST_LIMITS].append(step)
+            is_within = everything is None or everything.delegated[cluster]
+            clusters_by_reason[_SLOWER if is_within else _PAST_LIMITS].append(cluster)
 
     # Each reason is priced alone. In the plan itself, one may hide what another would cost.
     unpinned = replace(problem, required=np.zeros_like(problem.required))
@@ -38,11 +38,11 @@ def fallbacks_of(
     fallbacks = [
         Fallback(
             reason,
-            [node for step in steps for node in survey.nodes[step]],
+            [node for cluster in clusters for node in builder.nodes[cluster]],
             is_refused=reason not in (_SLOWER, _PAST_LIMITS),
-            host_ns=float(problem.host_ns[steps].sum()),
-            cost_ns=max(total_ns(steps) - least_ns, 0),
+            host_ns=float(problem.host_ns[clusters].sum()),
+            cost_ns=max(total_ns(clusters) - least_ns, 0),
         )
-        for reason, steps in steps_by_reason.items()
+        for reason, clusters in clusters_by_reason.items()
     ]
     return sorted(fallbacks, key=lambda f: (not f.is_refused, -f.cost_ns, -f.host_ns))

@@ -14,7 +14,7 @@ _FULL = 2**29  # SciPy's capacities are int32, and a residual is the sum of two
 
 
 def minimum_cut(problem: Problem, allowed: Array, toll_ns: float = 0) -> Array:
-    """Which steps to delegate, if each crossing tensor cost `toll_ns` more than it does."""
+    """Which clusters to delegate, if each crossing tensor cost `toll_ns` more than it does."""
     required = problem.required
     free = np.flatnonzero(allowed & ~required)
     if not len(free):
@@ -25,21 +25,21 @@ def minimum_cut(problem: Problem, allowed: Array, toll_ns: float = 0) -> Array:
     source, sink = len(free), len(free) + 1
     vertex_of = np.where(np.append(required, False), source, sink)
     vertex_of[free] = np.arange(len(free))
-    tensors, ends = problem.ends.tensors, vertex_of[problem.ends.steps]
+    tensors, ends = problem.ends.tensors, vertex_of[problem.ends.clusters]
     is_open = np.isin(tensors, tensors[ends < source])
     ends = ends[is_open]
     opened, tensors = np.unique(tensors[is_open], return_inverse=True)
     transfer_ns, gain_ns = problem.transfer_ns[opened] + toll_ns, problem.gain_ns[free]
 
-    # No cut that is worth making costs more than leaving every free step on the host.
+    # No cut that is worth making costs more than leaving every free cluster on the host.
     most_ns = gain_ns[gain_ns > 0].sum() + transfer_ns[np.unique(tensors[ends == source])].sum()
     if not most_ns:
         return required.copy()
     entries = sink + 1 + 2 * np.arange(len(opened))
-    steps, endless = np.arange(len(free)), np.full(len(ends), np.inf)
+    clusters, endless = np.arange(len(free)), np.full(len(ends), np.inf)
     edges = [
-        (np.full_like(steps, source), steps, gain_ns),
-        (steps, np.full_like(steps, sink), -gain_ns),
+        (np.full_like(clusters, source), clusters, gain_ns),
+        (clusters, np.full_like(clusters, sink), -gain_ns),
         (ends, entries[tensors], endless),
         (entries, entries + 1, transfer_ns),
         (entries[tensors] + 1, ends, endless),

@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from tensorplan.inference import Inference
 from tensorplan.ir import Node, Value
+from tensorplan.placement.cost_model import CostModel
+from tensorplan.placement.decomposing import Decomposition
 from tensorplan.placement.delegate import Delegate
-from tensorplan.placement.fitting import Replacement
-from tensorplan.placement.timing import Clock
-from tensorplan.placement.weights import Weights
+from tensorplan.placement.weights import SettledValues
 
 
 class Piece(NamedTuple):
     delegated: bool
     nodes: list[Node]  # that run in it, as the model has them
     settled: list[Node]  # that make weights which no earlier piece reads
+    repeated: list[Node]  # dequantizers of another piece, of which its QDQ groups need a copy
     inputs: list[Value]
     outputs: list[Value]
     time_ns: float  # with its call
@@ -59,9 +60,9 @@ class Suggestion(NamedTuple):
 class Plan:
     loaded: Inference  # what holds for every input that the pieces accept
     timed: Inference  # with all that the user has pinned
-    weights: Weights
+    weights: SettledValues
     delegate: Delegate
-    clock: Clock
+    cost_model: CostModel
     strategy: str
     values: Mapping[str, object]  # of inputs, as pinned
     pieces: Sequence[Piece]
@@ -71,7 +72,7 @@ class Plan:
     all_supported_ns: float | None  # None if the pinned nodes are past the limits that way
     planned_ns: float
     rewrites: Sequence[Rewrite]
-    replacements: Mapping[Node, Replacement]
+    replacements: Mapping[Node, Decomposition]
     suggestion: Suggestion | None
 
     def running(self, piece: Piece) -> list[Node]:

@@ -22,8 +22,8 @@ class Limits(NamedTuple):
 
 
 class Placement(NamedTuple):
-    delegated: Array  # by step
-    groups: list[list[int]]  # the steps of each piece, in running order
+    delegated: Array  # by cluster
+    groups: list[list[int]]  # the clusters of each piece, in running order
     total_ns: float
 
     @property
@@ -33,26 +33,31 @@ class Placement(NamedTuple):
 
 
 class Ends(NamedTuple):
-    """Each pair of a tensor and a step that makes or reads it, in order of tensors.
+    """Each pair of a tensor and a cluster that makes or reads it, in order of tensors.
 
-    The caller, who gives the graph's inputs and takes its outputs, is one more step on the host.
+    The caller, who gives the graph's inputs and takes its outputs, is one more cluster on the host.
     """
 
     tensors: Array
-    steps: Array
+    clusters: Array
 
     @classmethod
     def of(cls, flow: Dataflow) -> "Ends":
-        caller = len(flow.steps)
-        given = {t for step in flow.steps for t in step.inputs if t not in flow.producers}
-        touched = [*((*step.inputs, *step.outputs) for step in flow.steps), (*given, *flow.outputs)]
-        keys = [t * (caller + 1) + step for step, tensors in enumerate(touched) for t in tensors]
+        caller = len(flow.clusters)
+        given = {t for cluster in flow.clusters for t in cluster.inputs if t not in flow.producers}
+        touched = [
+            *((*cluster.inputs, *cluster.outputs) for cluster in flow.clusters),
+            (*given, *flow.outputs),
+        ]
+        keys = [
+            t * (caller + 1) + cluster for cluster, tensors in enumerate(touched) for t in tensors
+        ]
         return cls(*np.divmod(np.unique(np.array(keys, np.int64)), caller + 1))
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Arrays are by step, but for `transfer_ns`, which is by tensor."""
+    """Arrays are by cluster, but for `transfer_ns`, which is by tensor."""
 
     flow: Dataflow
     ends: Ends
@@ -100,15 +105,15 @@ class Problem:
                 dropped = [pieces[index] for index in order[int(self.limits.max_pieces) :]]
             if not dropped:
                 return None if (self.required & ~delegated).any() else placement
-            delegated = flipped(delegated, [step for piece in dropped for step in piece])
+            delegated = flipped(delegated, [cluster for piece in dropped for cluster in piece])
 
     def savings_ns(self, placement: Placement) -> Array:
         """For each delegated piece, how much slower the plan would be with it on the host."""
         pieces = placement.pieces
-        piece_of = np.full(len(self.flow.steps) + 1, -1)
-        for index, steps in enumerate(pieces):
-            piece_of[steps] = index
-        tensors, piece = self.ends.tensors, piece_of[self.ends.steps]
+        piece_of = np.full(len(self.flow.clusters) + 1, -1)
+        for index, clusters in enumerate(pieces):
+            piece_of[clusters] = index
+        tensors, piece = self.ends.tensors, piece_of[self.ends.clusters]
         keys, own = np.unique((tensors * len(pieces) + piece)[piece >= 0], return_counts=True)
         tensors, piece = np.divmod(keys, len(pieces))
         on_device, on_host = self._ends_by_side(placement.delegated)
@@ -119,7 +124,7 @@ class Problem:
 
     def _ends_by_side(self, delegated: Array) -> tuple[Array, Array]:
         """For each tensor, how many of its ends are on the device, and how many on the host."""
-        is_there = np.append(delegated, False)[self.ends.steps]
+        is_there = np.append(delegated, False)[self.ends.clusters]
         count = len(self.transfer_ns)
         return (
             np.bincount(self.ends.tensors[is_there], minlength=count),
@@ -142,12 +147,12 @@ class Problem:
         yield group[start:]
 
     @staticmethod
-    def _sums(by_step: Array, pieces: list[list[int]]) -> Array:
-        return np.array([by_step[piece].sum() for piece in pieces], float)
+    def _sums(by_cluster: Array, pieces: list[list[int]]) -> Array:
+        return np.array([by_cluster[piece].sum() for piece in pieces], float)
 
 
-def flipped(delegated: Array, steps: list[int]) -> Array:
-    """A copy with `steps` on the other side."""
+def flipped(delegated: Array, clusters: list[int]) -> Array:
+    """A copy with `clusters` on the other side."""
     result = delegated.copy()
-    result[steps] ^= True
+    result[clusters] ^= True
     return result

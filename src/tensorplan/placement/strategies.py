@@ -1,4 +1,4 @@
-"""Choosing the steps to delegate. A strategy gives None if the pins do not fit the limits."""
+"""Choosing the clusters to delegate. A strategy gives None if the pins do not fit the limits."""
 
 from collections.abc import Callable, Iterator
 from itertools import combinations
@@ -11,13 +11,15 @@ from tensorplan.placement.mincut import minimum_cut
 from tensorplan.placement.problem import Placement, Problem, flipped
 
 _TOLLS = (0.25, 0.5, 1)  # of a call: a piece has a few tensors at its border to charge it to
-_SEARCH_STEPS = 400_000  # visited in all while trying moves, so the result is the same every time
-_STEPS_PER_TRY = 100  # what a try costs besides its steps
+_SEARCH_CLUSTERS = (
+    400_000  # visited in all while trying moves, so the result is the same every time
+)
+_CLUSTERS_PER_TRY = 100  # what a try costs besides its clusters
 _ROUNDING = 1 - 1e-12
 
 
 def all_supported(problem: Problem) -> Placement | None:
-    """Every step that the delegate takes. Past its limit, the largest pieces stay, as in LiteRT."""
+    """All that the delegate takes. Past its limit, the largest pieces stay, as in LiteRT."""
     return problem.within_limits(problem.allowed, by_size=True)
 
 
@@ -55,7 +57,7 @@ def _pruned(problem: Problem, delegated: Array) -> Placement | None:
     while placement and (pieces := placement.pieces):
         pairs = zip(pieces, problem.savings_ns(placement), strict=True)
         losing = [p for p, saving in pairs if saving < 0 and not problem.required[p].any()]
-        kept = flipped(placement.delegated, [step for piece in losing for step in piece])
+        kept = flipped(placement.delegated, [cluster for piece in losing for cluster in piece])
         trimmed = (problem.within_limits(seed) for seed in (kept, minimum_cut(problem, kept)))
         better = _fastest(list(trimmed))
         if _time(better) >= placement.total_ns * _ROUNDING:
@@ -69,16 +71,16 @@ class _Search:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._free = problem, problem.allowed & ~problem.required
-        self._tries = _SEARCH_STEPS // (len(problem.flow.steps) + _STEPS_PER_TRY)
+        self._tries = _SEARCH_CLUSTERS // (len(problem.flow.clusters) + _CLUSTERS_PER_TRY)
 
     def improved(self, placement: Placement) -> Placement:
-        for moves in (self._of_pieces, self._of_steps, self._of_pairs):
+        for moves in (self._of_pieces, self._of_clusters, self._of_pairs):
             start = placement
-            for steps in moves(start):
+            for clusters in moves(start):
                 if self._tries <= 0:
                     return placement
                 self._tries -= 1
-                tried = self._problem.within_limits(flipped(placement.delegated, steps))
+                tried = self._problem.within_limits(flipped(placement.delegated, clusters))
                 if tried and tried.total_ns < placement.total_ns * _ROUNDING:
                     placement = tried
             if placement is not start:
@@ -89,8 +91,8 @@ class _Search:
         """Giving a piece back saves a call, and so may filling the gap between two."""
         return filter(None, ([s for s in group if self._free[s]] for group in placement.groups))
 
-    def _of_steps(self, placement: Placement) -> Iterator[list[int]]:
-        return ([step] for step in np.flatnonzero(self._free).tolist())
+    def _of_clusters(self, placement: Placement) -> Iterator[list[int]]:
+        return ([cluster] for cluster in np.flatnonzero(self._free).tolist())
 
     def _of_pairs(self, placement: Placement) -> Iterator[list[int]]:
         return map(list, combinations(np.flatnonzero(self._free).tolist(), 2))

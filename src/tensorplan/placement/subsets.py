@@ -8,38 +8,40 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class Cluster(NamedTuple):
     """What is placed as one: a node, or nodes that no cut may part. Tensors are numbers."""
 
     nodes: Sequence[int]  # positions in the whole graph
     inputs: Sequence[int]
     outputs: Sequence[int]
-    after: Sequence[int] = ()  # earlier steps that it must wait for, besides its producers
+    after: Sequence[int] = ()  # earlier clusters that it must wait for, besides its producers
 
 
 class Subset(NamedTuple):
     delegated: bool
-    steps: list[int]
+    clusters: list[int]
     inputs: list[int]  # read here, and not produced here
     outputs: list[int]  # produced here, for a later subset or for the graph
 
 
 class Dataflow:
-    """Steps in an order in which they can run. A tensor that none produces is always ready."""
+    """Clusters in an order in which they can run. A tensor that none produces is always ready."""
 
-    def __init__(self, steps: Sequence[Step], outputs: Sequence[int]) -> None:
-        self.steps, self.outputs = steps, outputs
-        self.producers = {t: index for index, step in enumerate(steps) for t in step.outputs}
+    def __init__(self, clusters: Sequence[Cluster], outputs: Sequence[int]) -> None:
+        self.clusters, self.outputs = clusters, outputs
+        self.producers = {
+            t: index for index, cluster in enumerate(clusters) for t in cluster.outputs
+        }
         self._needs = [
-            (*(self.producers[t] for t in step.inputs if t in self.producers), *step.after)
-            for step in steps
+            (*(self.producers[t] for t in cluster.inputs if t in self.producers), *cluster.after)
+            for cluster in clusters
         ]
 
     def groups(self, delegated: Sequence[bool]) -> list[list[int]]:
-        """The steps of each subset.
+        """The clusters of each subset.
 
-        A subset leaves only the other kind ready, so kinds alternate, and a step belongs to the
-        first subset of its kind that comes no earlier than any step that it needs.
+        A subset leaves only the other kind ready, so kinds alternate, and a cluster belongs to the
+        first subset of its kind that comes no earlier than any cluster that it needs.
         """
         groups: list[list[int]] = []
         turns: list[int] = []
@@ -57,9 +59,9 @@ class Dataflow:
 
     def subsets(self, groups: Sequence[list[int]], delegated: Sequence[bool]) -> list[Subset]:
         """`groups` with the tensors at their borders."""
-        made = [{t for index in group for t in self.steps[index].outputs} for group in groups]
+        made = [{t for index in group for t in self.clusters[index].outputs} for group in groups]
         inputs = [
-            {t for index in group for t in self.steps[index].inputs} - own
+            {t for index in group for t in self.clusters[index].inputs} - own
             for group, own in zip(groups, made, strict=True)
         ]
         wanted = set(self.outputs).union(*inputs)

@@ -10,7 +10,7 @@ from tensorplan.inference import Frame
 from tensorplan.ir import NOTHING_KNOWN, Dialect, DType, Fact, Model, Node, Value
 from tensorplan.ops.control import Call
 from tensorplan.ops.sources import Constant
-from tensorplan.placement.delegate import ANY_OP, Delegate, Rule
+from tensorplan.placement.delegate import ANY_OP, Delegate, OpConstraints
 
 NEEDS_STATIC_SHAPES = "it needs static shapes"
 _NEAR_MISS = 0.85
@@ -62,7 +62,9 @@ class Support:
         self._unlisted[op] = reason
         return reason
 
-    def _breaches(self, rule: Rule, node: Node, facts: Mapping[Value, Fact]) -> Iterator[str]:
+    def _breaches(
+        self, rule: OpConstraints, node: Node, facts: Mapping[Value, Fact]
+    ) -> Iterator[str]:
         op, inputs = node.op, {at: value for at, value in enumerate(node.inputs) if value}
 
         def fact(value: Value) -> Fact:
@@ -90,7 +92,7 @@ class Support:
         if sum(map(bool, node.outputs)) > rule.max_outputs:
             yield f"{op} may have at most {rule.max_outputs} outputs"
         if rule.attributes:
-            attributes = {**self._dialect.builder.defaults(node), **node.attributes}
+            attributes = {**self._dialect.encoder.defaults(node), **node.attributes}
             given = {name.lower(): attribute for name, attribute in attributes.items()}
             for name, allowed in rule.attributes.items():
                 found = given.get(name.lower())
@@ -109,7 +111,7 @@ def check_attribute_names(delegate: Delegate, model: Model) -> None:
             ops_by_rule[id(rule)].append(key.rpartition(":")[2])
     for rule in (rule for rules in delegate.rules.values() for rule in rules if rule.attributes):
         ops = ops_by_rule[id(rule)]
-        listed = [model.dialect.builder.attribute_names(op) for op in ops]
+        listed = [model.dialect.encoder.attribute_names(op) for op in ops]
         seen = (in_model[op] for op in (in_model if ANY_OP in ops else ops))
         known = sorted({name.lower() for names in (*seen, *listed) for name in names or ()})
         for name in (name for name in rule.attributes if name.lower() not in known):
@@ -119,7 +121,7 @@ def check_attribute_names(delegate: Delegate, model: Model) -> None:
                     raise no_such(f"attribute of {' or '.join(ops)}", name, known)
 
 
-def _of_tensors(rule: Rule, op: str, facts: list[Fact]) -> Iterator[str]:
+def _of_tensors(rule: OpConstraints, op: str, facts: list[Fact]) -> Iterator[str]:
     for fact in facts if rule.dtypes else ():
         if fact.dtype not in rule.dtypes:
             kind = "tensors of unknown type" if fact.dtype is DType.UNKNOWN else fact.dtype

@@ -2,42 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from tensorplan.inference import Frame
-from tensorplan.ir import Effect, Fact, Node, Value
-from tensorplan.ops.elementwise import Cast
-from tensorplan.ops.mobile import Densify
-from tensorplan.ops.quantize import Dequantize
-from tensorplan.ops.sources import Constant, Measure
-
-_UNPACKING = Cast | Densify | Dequantize
-"""On constants, these are how a file stores a weight, and engines want them beside its reader."""
+from tensorplan.ir import Node, Value
+from tensorplan.lowering import Lowered
+from tensorplan.lowering.graph import is_constant
+from tensorplan.placement.lowering import source_of
 
 
-class Weights:
+class SettledValues:
     """A graph's constants, and what the runtime computes from them when it loads the model."""
 
-    def __init__(self, frame: Frame[Fact], folds: Callable[[Node], bool]) -> None:
-        graph = frame.graph
-        self.defaults = {value for value in graph.inputs if value.data}  # a caller may replace them
-        self.constants = set(graph.initializers) - self.defaults
-        self.nodes: set[Node] = set()
-
-        def is_settled(node: Node) -> bool:
-            if node.after or node.bodies or node.spec.effects is not Effect.NONE:
-                return False
-            if isinstance(node.spec, Constant):
-                return True
-            if not (folds(node) or isinstance(node.spec, _UNPACKING)):
-                return False
-            results = [frame.facts[value] for value in node.outputs if value]
-            if isinstance(node.spec, Measure) and all(r.ints is not None for r in results):
-                return True
-            return bool(node.inputs) and self.constants.issuperset(node.reads())
-
-        for node in graph.nodes:
-            if is_settled(node):
-                self.nodes.add(node)
-                self.constants.update(filter(None, node.outputs))
+    def __init__(self, lowered: Lowered) -> None:
+        inputs = lowered.inference.model.graph.inputs
+        self.defaults = {value for value in inputs if value.data}  # a caller may replace them
+        self.constants = {source_of(t) for t in lowered.graph.initializers if is_constant(t)}
+        self.nodes = {node for _, node in lowered.folded}
 
     def __contains__(self, value: Value) -> bool:
         return value in self.constants or value in self.defaults

@@ -7,10 +7,11 @@ from typing import NamedTuple
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from tensorplan.cost.costs import Costs, Line, Sum
+from tensorplan.cost.costs import Costs, CostTotals, NodeCost
 from tensorplan.cost.summary import Summary, summary_of
 from tensorplan.ir import UNKNOWN, Dim
 from tensorplan.ir.dims import typical
+from tensorplan.lowering.graph import outermost
 from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, symbol_table
 from tensorplan.report.measurement import (
@@ -56,14 +57,14 @@ def analysis_document(costs: Costs, measured: Measurement | None) -> Json:
     )
 
 
-def _node_fields(entry: Line) -> Json:
-    row = entry.row
+def _node_fields(entry: NodeCost) -> Json:
+    instance = entry.instance
     return {
-        "name": row.name,
-        "op": row.node.op,
-        **sum_fields(Sum.of_one(entry)),
-        "runs": amount(row.runs),
-        "inaccurate": row.inaccurate,
+        "name": instance.name,
+        "op": instance.node.op,
+        **sum_fields(CostTotals.of_one(entry)),
+        "runs": amount(instance.runs),
+        "inaccurate": instance.inaccurate,
         "uncalibrated": entry.is_uncalibrated,
     }
 
@@ -110,8 +111,8 @@ def _estimates(costs: Costs, summary: Summary) -> Iterator[Headline]:
     yield Headline(
         "Parameters", text.count(parameters.elements), f"in {text.size(parameters.bytes)}"
     )
-    peak, node = summary.peak_activation_bytes, costs.memory.peak_node
-    where = f", at '{clipped(node.label, _NAME_CHARS)}'" if node else ""
+    peak, kernel = summary.peak_activation_bytes, costs.memory.peak_kernel
+    where = f", at '{clipped(outermost(kernel.sites[0]).label, _NAME_CHARS)}'" if kernel else ""
     yield headline("Peak memory", peak, text.size(peak), "of activations", where)
     if totals.latency_ns is None:
         return
@@ -141,7 +142,7 @@ def _rankings(costs: Costs) -> Iterator[list[RenderableType]]:
     def weight(timed: float | None, ops: Dim) -> float:
         return typical(ops) if whole is None else timed or 0
 
-    def cells(summed: Sum) -> list[str]:
+    def cells(summed: CostTotals) -> list[str]:
         shown = [text.shortened(text.count(summed.macs)), text.shortened(text.size(summed.bytes))]
         if not whole:
             return shown
@@ -154,9 +155,14 @@ def _rankings(costs: Costs) -> Iterator[list[RenderableType]]:
         table(["Op type", "Nodes", *headings], ([op, f"{s.nodes:,}", *cells(s)] for op, s in ops))
     ]
     top = nlargest(
-        _ROWS_SHOWN, costs.lines, lambda e: weight(e.timing and e.timing.total_ns, e.row.count.ops)
+        _ROWS_SHOWN,
+        costs.lines,
+        lambda e: weight(e.timing and e.timing.total_ns, e.instance.counts.ops),
     )
-    rows = ([clipped(e.row.name, _NAME_CHARS), e.row.node.op, *cells(Sum.of_one(e))] for e in top)
+    rows = (
+        [clipped(e.instance.name, _NAME_CHARS), e.instance.node.op, *cells(CostTotals.of_one(e))]
+        for e in top
+    )
     yield [table(["Node", "Op", *headings], rows, names=2)]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rich.console import Group
 
-from tensorplan.cost.costs import Costs, Sum
+from tensorplan.cost.costs import Costs, CostTotals
 from tensorplan.cost.summary import Summary, summary_of
 from tensorplan.ir import UNKNOWN, Dim, Fact
 from tensorplan.ir.dims import typical
@@ -15,13 +15,13 @@ from tensorplan.report.summary import caveats, sum_fields, summary_fields
 from tensorplan.report.terminal import facts, left_out, line, page, table
 
 _ROWS_SHOWN = 12
-_NO_NODES = Sum.of(())
+_NO_NODES = CostTotals.of(())
 
 
 class Side(NamedTuple):
     origin: str
     summary: Summary
-    by_op: Mapping[str, Sum]
+    by_op: Mapping[str, CostTotals]
     interface: Mapping[tuple[str, str], Fact]  # by "input" or "output", and name
 
     @classmethod
@@ -105,7 +105,7 @@ def _change(old: Dim, new: Dim) -> str:
     return f"{change:+.1%}" if abs(change) >= 0.001 else "<0.1%"
 
 
-def _time_added(old: Sum, new: Sum) -> float | None:
+def _time_added(old: CostTotals, new: CostTotals) -> float | None:
     if old.latency_ns is None or new.latency_ns is None:
         return None
     return new.latency_ns - old.latency_ns

@@ -14,7 +14,7 @@ from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, milliseconds
 from tensorplan.report.summary import device_fields
 from tensorplan.report.terminal import facts, left_out, line, page, table
-from tensorplan.rewrite import Rule, Step
+from tensorplan.rewrite import RewriteStep, Rule
 from tensorplan.rewrite.savings import Saving, running_ops
 from tensorplan.runtime.arrays import shapes_of
 from tensorplan.runtime.comparing import Difference
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
     before: Side
     after: Side
     path: str | None
-    steps: Sequence[Step]
+    steps: Sequence[RewriteStep]
     fixed_inputs: Sequence[str]
     reference: Reference | None  # None if no check was asked for
     worst: Difference | None  # None if none was made

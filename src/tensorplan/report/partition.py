@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from rich.console import Group, RenderableType
 
 from tensorplan.ir import Node
+from tensorplan.placement.cost_model import NOMINAL
 from tensorplan.placement.plan import Plan, Rewrite
 from tensorplan.placement.support import NEEDS_STATIC_SHAPES
-from tensorplan.placement.timing import NOMINAL
 from tensorplan.report import text
 from tensorplan.report.terminal import facts, left_out, line, page, table
 
@@ -41,23 +41,23 @@ def headlines(plan: Plan) -> Iterator[tuple[str, str]]:
     )
     if plan.rewrites:
         yield "Rewritten", _described(plan.rewrites)
-    clock, delegate = plan.clock, plan.delegate
-    device = clock.device
+    cost_model, delegate = plan.cost_model, plan.delegate
+    device = cost_model.device
     side = (
-        f"{device.name} ({clock.basis(device)})"
+        f"{device.name} ({cost_model.basis(device)})"
         if device
-        else f"{clock.speedup:g} x host (nominal)"
+        else f"{cost_model.speedup:g} x host (nominal)"
     )
     link = "shared memory" if delegate.link_gb_per_s > 1e9 else f"{delegate.link_gb_per_s:g} GB/s"
     yield (
         "Times rest on",
-        f"host {clock.host.name} ({clock.basis(clock.host)}), delegate {side}, "
+        f"host {cost_model.host.name} ({cost_model.basis(cost_model.host)}), delegate {side}, "
         f"{link} and {delegate.call_us:g} us a call (nominal)",
     )
 
 
 def _is_nominal(plan: Plan) -> bool:
-    return NOMINAL in map(plan.clock.basis, (plan.clock.host, plan.clock.device))
+    return NOMINAL in map(plan.cost_model.basis, (plan.cost_model.host, plan.cost_model.device))
 
 
 def _verdict(plan: Plan) -> str:
@@ -113,14 +113,14 @@ def advice(plan: Plan) -> Iterator[RenderableType]:
             + _described(suggestion.rewrites),
             "yellow",
         )
-    if flags := [f"--dim {name}={size}" for name, size in plan.clock.stand_ins.items()]:
+    if flags := [f"--dim {name}={size}" for name, size in plan.cost_model.stand_ins.items()]:
         supposed = text.first_few(flags, _MAX_FLAGS_SHOWN, " ")
         yield line(f"Dims are open, so the figures suppose {supposed}. Give yours.", "yellow")
     facts_of = plan.loaded.root.facts
     open_inputs = [v.name for v in plan.loaded.model.graph.inputs if not facts_of[v].is_static]
     if open_inputs and any(NEEDS_STATIC_SHAPES in f.reason for f in plan.fallbacks):
         yield line(f"For static shapes, add --shape {open_inputs[0]}=...", "yellow")
-    if inaccurate := len(plan.clock.inaccurate):
+    if inaccurate := len(plan.cost_model.inaccurate):
         nodes = text.plural(inaccurate, "node")
         yield line(f"Times are too low for {nodes} without a shape or a cost rule.", "yellow")
     if _is_nominal(plan):

@@ -8,20 +8,19 @@ import numpy as np
 
 from tensorplan.cost.device import Device
 from tensorplan.ir import Node, Value
+from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.extraction import declared_type
 from tensorplan.placement.folder import PLAN_VERSION, piece_files
 from tensorplan.placement.plan import Plan, Rewrite
-from tensorplan.placement.timing import NOMINAL, Clock
 from tensorplan.report.documents import Json, document, milliseconds, tensor
-from tensorplan.report.summary import device_fields
 
 
 def plan_document(plan: Plan) -> Json:
     """Where stand-in sizes were needed, times and bytes are null but under `assumed`."""
-    model, delegate, clock = plan.loaded.model, plan.delegate, plan.clock
+    model, delegate, cost_model = plan.loaded.model, plan.delegate, plan.cost_model
 
     def time(nanoseconds: float | None) -> float | None:
-        return None if clock.stand_ins else milliseconds(nanoseconds)
+        return None if cost_model.stand_ins else milliseconds(nanoseconds)
 
     totals = {
         "host_only": plan.host_only_ns,
@@ -29,7 +28,7 @@ def plan_document(plan: Plan) -> Json:
         "planned": plan.planned_ns,
     }
     assumed = {
-        "dims": clock.stand_ins,
+        "dims": cost_model.stand_ins,
         "latency_ms": {key: milliseconds(total) for key, total in totals.items()},
     }
     link, suggestion = delegate.link_gb_per_s, plan.suggestion
@@ -46,11 +45,11 @@ def plan_document(plan: Plan) -> Json:
             "link_gb_per_s": link if isfinite(link) else None,
             "call_us": delegate.call_us,
         },
-        host=_side(clock, clock.host),
-        device=_side(clock, clock.device),
+        host=_side(cost_model, cost_model.host),
+        device=_side(cost_model, cost_model.device),
         latency_ms={key: time(total) for key, total in totals.items()},
-        assumed=assumed if clock.stand_ins else None,
-        inaccurate_nodes=len(clock.inaccurate),
+        assumed=assumed if cost_model.stand_ins else None,
+        inaccurate_nodes=len(cost_model.inaccurate),
         inputs=[_input(plan, value) for value in model.graph.inputs],
         outputs=[value.name for value in model.graph.outputs],
         pieces=[
@@ -95,13 +94,14 @@ def plan_document(plan: Plan) -> Json:
     )
 
 
-def _side(clock: Clock, device: Device | None) -> Json:
-    if device is None:
-        name = f"{clock.speedup:g} times the host's speed"
-        return {"name": name, "method": "assumed", "source": ""}
-    return device_fields(device) | (
-        {"method": "roofline"} if clock.basis(device) == NOMINAL else {}
-    )
+def _side(cost_model: CostModel, device: Device | None) -> Json:
+    name = device.name if device else f"{cost_model.speedup:g} times the host's speed"
+    return {
+        "name": name,
+        "method": cost_model.method(device),
+        "source": device.source if device else "",
+        "missing_peaks": sorted(cost_model.missing_peaks.get(name, ())),
+    }
 
 
 def _input(plan: Plan, value: Value) -> Json:

@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from tensorplan.report import text
 from tensorplan.report.documents import Json, document, milliseconds
 from tensorplan.report.terminal import facts, left_out, line, page, table
-from tensorplan.runtime.runner import Stage
+from tensorplan.runtime.runner import OpenPiece
 from tensorplan.runtime.trial import Check, Trial
 
 _ROWS_SHOWN = 12
@@ -108,5 +108,5 @@ def _pieces(trial: Trial) -> list[RenderableType]:
     ]
 
 
-def _engine(stage: Stage) -> str:
+def _engine(stage: OpenPiece) -> str:
     return f"{stage.backend} ({stage.provider})" if stage.provider else stage.backend

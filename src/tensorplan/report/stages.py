@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rich.console import RenderableType
 
-from tensorplan.cost.costs import Costs, Line, Sum
-from tensorplan.cost.rows import Row
+from tensorplan.cost.costs import Costs, CostTotals, NodeCost
+from tensorplan.cost.instances import NodeInstance
 from tensorplan.ir import UNKNOWN, Dim, Fact, Node
 from tensorplan.ops.datasets import Applying, Stage, is_endless
 from tensorplan.report import text
@@ -19,9 +19,9 @@ _ELEMENT_CHARS = 48
 
 
 class _StageCost(NamedTuple):
-    row: Row
+    instance: NodeInstance
     dataset: Fact
-    total: Sum  # with its function's
+    total: CostTotals  # with its function's
     ops_a_call: Dim | None  # None without a function
     inaccurate: bool
 
@@ -34,27 +34,27 @@ def _stages(costs: Costs) -> list[_StageCost]:
     root = costs.inference.root
     if not any(isinstance(node.spec, Stage) for node in root.graph.nodes):
         return []
-    groups: defaultdict[Node, list[Line]] = defaultdict(list)
+    groups: defaultdict[Node, list[NodeCost]] = defaultdict(list)
     for entry in costs.lines:
-        groups[entry.row.outermost].append(entry)
+        groups[entry.instance.outermost].append(entry)
     return [_stage(lines) for node, lines in groups.items() if isinstance(node.spec, Stage)]
 
 
-def _stage(lines: list[Line]) -> _StageCost:
+def _stage(lines: list[NodeCost]) -> _StageCost:
     """The first line is the stage's own, and the others are its function's."""
-    row, ops_a_call = lines[0].row, None
-    if isinstance(row.node.spec, Applying):
-        calls = row.inputs[0].size
-        ops_a_call = Sum.of(lines[1:]).ops // calls if calls != 0 else UNKNOWN
-    inaccurate = any(entry.row.inaccurate for entry in lines)
-    return _StageCost(row, row.outputs[0], Sum.of(lines), ops_a_call, inaccurate)
+    instance, ops_a_call = lines[0].instance, None
+    if isinstance(instance.node.spec, Applying):
+        calls = instance.inputs[0].size
+        ops_a_call = CostTotals.of(lines[1:]).ops // calls if calls != 0 else UNKNOWN
+    inaccurate = any(entry.instance.inaccurate for entry in lines)
+    return _StageCost(instance, instance.outputs[0], CostTotals.of(lines), ops_a_call, inaccurate)
 
 
 def stage_fields(costs: Costs) -> list[Json]:
     return [
         {
-            "name": stage.row.name,
-            "op": stage.row.node.op,
+            "name": stage.instance.name,
+            "op": stage.instance.node.op,
             "element": [tensor(part) for part in stage.dataset.parts],
             "elements": amount(stage.dataset.size),
             "endless": is_endless(stage.dataset),
@@ -85,7 +85,7 @@ def _cells(stage: _StageCost) -> list[str]:
         ops_a_call = f"at least {ops_a_call}"
     figures = ops_a_call, text.count(stage.total.ops), text.size(stage.total.bytes)
     return [
-        clipped(stage.row.name, _NAME_CHARS),
+        clipped(stage.instance.name, _NAME_CHARS),
         text.shortened(", ".join(map(str, dataset.parts)) or "unknown", _ELEMENT_CHARS),
         "endless" if is_endless(dataset) else length,
         *map(text.shortened, figures),

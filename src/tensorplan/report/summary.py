@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from tensorplan.cost.budget import Budget
-from tensorplan.cost.costs import Sum
+from tensorplan.cost.costs import CostTotals
 from tensorplan.cost.device import Device
 from tensorplan.cost.summary import Summary
 from tensorplan.ir import UNKNOWN
@@ -49,7 +49,7 @@ def device_fields(device: Device) -> Json:
     return {"name": device.name, "method": method, "source": device.source}
 
 
-def sum_fields(summed: Sum) -> Json:
+def sum_fields(summed: CostTotals) -> Json:
     return {
         "macs": amount(summed.macs),
         "ops": amount(summed.ops),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rich.console import Group
 from rich.table import Table
 
-from tensorplan.cost.budget import Fit
+from tensorplan.cost.budget import LargestSize
 from tensorplan.cost.summary import Summary
 from tensorplan.report import text
 from tensorplan.report.documents import Json, document
@@ -20,7 +20,7 @@ _LIMITS = {"latency": "time", "memory": "memory", "model": "the model's shapes",
 class Case(NamedTuple):
     dims: Mapping[str, int | None]  # None: no size fits
     summary: Summary
-    fit: Fit | None = None
+    fit: LargestSize | None = None
 
     @property
     def label(self) -> str:

@@ -1,19 +1,21 @@
-"""The worklist driver. A rule proposes; what makes a change safe is decided here and in `Site`."""
+"""The worklist driver. A rule proposes a change; this and `Rewriter` decide whether it is safe."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tensorplan.editing import MatchFailure
 from tensorplan.errors import LimitError, ShapeError, UsageError, blaming
 from tensorplan.inference.assumptions import NO_ASSUMPTIONS, Assumption, Assumptions
 from tensorplan.ir import Cloner, Effect, Fact, Model, Node, Value
+from tensorplan.ir.graph import origins_of
 from tensorplan.ir.verify import expanded_size
 from tensorplan.ops.sources import Constant
 from tensorplan.ops.views import Identity
 from tensorplan.rewrite.knowledge import Knowledge
 from tensorplan.rewrite.naming import make_names_unique
+from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, Rule
-from tensorplan.rewrite.site import DeclinedError, Match, Site
 from tensorplan.rewrite.workspace import Workspace
 
 _MAX_STEPS_PER_NODE = 20
@@ -22,7 +24,8 @@ _SPARE_BYTES = 1024  # how much the file may grow in all, or a share of it if th
 _SPARE_SHARE = 0.002
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RewriteStep:
     """One rewrite that was made."""
 
     rule: str
@@ -35,7 +38,7 @@ class Step(NamedTuple):
 
 class Rewritten(NamedTuple):
     model: Model
-    steps: list[Step]
+    steps: list[RewriteStep]
 
 
 def rewrite(
@@ -59,7 +62,7 @@ def rewrite(
                 break
         if driver.steps:
             make_names_unique(model)
-            if model.dialect.builder.declares_types:
+            if model.dialect.encoder.declares_types:
                 _declare_new_values(model)
     return Rewritten(model, driver.steps)
 
@@ -73,7 +76,7 @@ def _declare_new_values(model: Model) -> None:
 
 class _Driver:
     def __init__(self, model: Model, rules: Sequence[Rule], limit: int | None) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[RewriteStep] = []
         self._rules, self._limit = rules, limit
         self._by_root: dict[tuple[type, str], list[Rule]] = {}
         graphs = (model.graph, *model.functions)
@@ -91,16 +94,16 @@ class _Driver:
         if self._most_bytes is None:
             spare = max(_SPARE_BYTES, int(workspace.bytes * _SPARE_SHARE))
             self._most_bytes = workspace.bytes + spare
-        for stage in sorted({rule.stage for rule in self._rules}):
+        for phase in sorted({rule.phase for rule in self._rules}):
             workspace.enqueue(
                 node
                 for node in workspace.places
-                if any(rule.stage is stage for rule in self._rules_for(node))
+                if any(rule.phase is phase for rule in self._rules_for(node))
             )
             for node in workspace.pending():
                 if len(self.steps) == self._limit:
                     break
-                self._visit(workspace, node, stage, self._most_bytes - workspace.bytes)
+                self._visit(workspace, node, phase, self._most_bytes - workspace.bytes)
             if self._learned:
                 break  # later stages had better wait for the sharper facts
         workspace.close()
@@ -112,56 +115,64 @@ class _Driver:
             self._by_root[key] = [rule for rule in self._rules if rule.starts_from(node)]
         return self._by_root[key]
 
-    def _visit(self, workspace: Workspace, node: Node, stage: int, spare_bytes: int) -> None:
+    def _visit(self, workspace: Workspace, node: Node, phase: int, spare_bytes: int) -> None:
         if node in workspace.routed:
             return
         is_pure = workspace.effects(node) is Effect.NONE
         is_exact = workspace.is_exact(node)
         match = Match(node, node.spec, workspace.facts)
         for rule in self._rules_for(node):
-            if rule.stage > stage or not (is_pure or rule.minds_effects):
+            if rule.phase > phase or not (is_pure or rule.minds_effects):
                 continue
             is_hidden = node.spec.activation and not rule.keeps_activation
             if rule.reads_spec and (is_hidden or not is_exact):
                 continue
-            site = Site(workspace, node, spare_bytes)
+            rewriter = Rewriter(workspace, node, spare_bytes)
             try:
-                if (replacement := rule.apply(site, match)) is not None:
-                    step = Step(rule.name, _label(node), node.op or "constant")
-                    self._commit(workspace, site, node, replacement, step)
+                if (replacement := rule.apply(rewriter, match)) is not None:
+                    step = RewriteStep(rule.name, _label(node), node.op or "constant")
+                    self._commit(workspace, rewriter, node, replacement, step)
                     return
-            except (DeclinedError, ShapeError):  # the second, in a branch that cannot run
+            except (MatchFailure, ShapeError):  # the second, in a branch that cannot run
                 continue
 
     def _commit(
-        self, workspace: Workspace, site: Site, node: Node, replacement: Replacement, step: Step
+        self,
+        workspace: Workspace,
+        rewriter: Rewriter,
+        node: Node,
+        replacement: Replacement,
+        step: RewriteStep,
     ) -> None:
-        pairs = _paired(workspace, site, node, replacement, step)
-        kept = [new for _, new, _ in pairs] + [v for draft in site.drafts for v in draft.inputs]
-        if site.added_bytes and not site.can_afford(site.added_bytes, kept):
-            raise DeclinedError
-        running = [draft for draft in site.drafts if not isinstance(draft.spec, Constant)]
+        pairs = _paired(workspace, rewriter, node, replacement, step)
+        kept = [new for _, new, _ in pairs] + [v for draft in rewriter.nodes for v in draft.inputs]
+        if rewriter.added_bytes and not rewriter.can_afford(rewriter.added_bytes, kept):
+            raise MatchFailure
+        running = [draft for draft in rewriter.nodes if not isinstance(draft.spec, Constant)]
         if workspace.is_ordered(node) and not workspace.is_dead(node):
             if not (running and all(new.producer in running for _, new, _ in pairs)):
-                raise DeclinedError  # no node would be left to carry the control edges
+                raise MatchFailure  # no node would be left to carry the control edges
             for draft in running:
                 draft.after += node.after
         self._record(step)
-        workspace.insert(site.drafts, before=node)
-        workspace.reorder(node, running)
+        workspace.insert(rewriter.nodes, node)
+        workspace.transfer_followers(node, running)
         for old, new, takes_over in pairs:
-            before, after = site.fact(old), site.fact(new)
+            before, after = rewriter.fact(old), rewriter.fact(new)
             self._learned |= _is_sharper(after, before) or bool(node.bodies)
             if takes_over:
-                workspace.hand_over(old, new)
+                workspace.transfer_output(old, new)
             else:
-                workspace.redirect(old, new)
-        workspace.remove(node)
-        for draft in site.drafts:
+                workspace.replace_all_uses(old, new)
+        removed = [old for old in workspace.remove(node) if not isinstance(old.spec, Constant)]
+        for draft in running:
+            if not (node.bodies and draft.source):  # an inlined node is still the file's own
+                draft.origins = origins_of(sorted(removed, key=lambda old: old.name != draft.name))
+        for draft in rewriter.nodes:
             if draft in workspace.places and workspace.is_dead(draft):
                 workspace.remove(draft)
 
-    def _record(self, step: Step) -> None:
+    def _record(self, step: RewriteStep) -> None:
         self.steps.append(step)
         if len(self.steps) > self._most_steps:
             names = ", ".join(dict.fromkeys(step.rule for step in self.steps[-10:]))
@@ -169,7 +180,11 @@ class _Driver:
 
 
 def _paired(
-    workspace: Workspace, site: Site, node: Node, replacement: Replacement, step: Step
+    workspace: Workspace,
+    rewriter: Rewriter,
+    node: Node,
+    replacement: Replacement,
+    step: RewriteStep,
 ) -> list[tuple[Value, Value, bool]]:
     """Each output in use, its stand-in, and whether the stand-in's producer takes the output over.
 
@@ -177,30 +192,32 @@ def _paired(
     """
     given = dict(enumerate(replacement if isinstance(replacement, Sequence) else [replacement]))
     pairs: list[tuple[Value, Value, bool]] = []
-    fresh, taken = set(site.drafts), set[Value]()
+    fresh, taken = set(rewriter.nodes), set[Value]()
     for index, old in enumerate(node.outputs):
-        if old is None or not workspace.is_used(old):
+        if old is None or not workspace.uses(old):
             continue
-        new = site.value(given.get(index), like=old)
+        new = rewriter.value(given.get(index), like=old)
         if new is None or new is old or new.quantization != old.quantization:
-            raise DeclinedError
-        if site.fact(old).contradicts(site.fact(new)):
-            raise UsageError(f"rule {step} gave {site.fact(new)} for {site.fact(old)}")
+            raise MatchFailure
+        if rewriter.fact(old).contradicts(rewriter.fact(new)):
+            raise UsageError(f"rule {step} gave {rewriter.fact(new)} for {rewriter.fact(old)}")
         producer = new.producer
         is_free = producer is not None and new.data is None and new not in taken
         if is_free and producer not in fresh:
             place = workspace.places.get(producer) if producer else None
-            is_free = bool(workspace.exposed[old]) and not workspace.exposed[new]
+            is_free = (
+                bool(workspace.graph_output_uses[old]) and not workspace.graph_output_uses[new]
+            )
             is_free &= place is not None and place.graph is workspace.places[node].graph
-        if workspace.exposed[old] and not is_free:
+        if workspace.graph_output_uses[old] and not is_free:
             if node.spec.is_view or isinstance(node.spec, Constant):
-                raise DeclinedError  # it is no more than the copy that would replace it
-            new, is_free = site.build(Identity(), new), True
+                raise MatchFailure  # it is no more than the copy that would replace it
+            new, is_free = rewriter.build(Identity(), new), True
         elif new in taken:
             new = next(first for first, other, took in pairs if other is new and took)
         taken.update([new] if is_free else [])
         pairs.append((old, new, is_free))
-    return sorted(pairs, key=lambda pair: pair[2])  # redirect before a value is handed over
+    return sorted(pairs, key=lambda pair: pair[2])  # uses are replaced before a transfer
 
 
 def _label(node: Node) -> str:

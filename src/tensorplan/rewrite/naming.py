@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from tensorplan.editing.editor import subgraphs
 from tensorplan.ir import Graph, Model, Node, Value
 from tensorplan.ops.datasets import Stage
-from tensorplan.rewrite.workspace import subgraphs
 
 
 def make_names_unique(model: Model) -> None:

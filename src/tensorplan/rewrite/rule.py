@@ -6,15 +6,15 @@ from enum import IntEnum
 from typing import Any, TypeAlias
 
 from tensorplan.ir import Node, Op, Operand
-from tensorplan.rewrite.site import Match, Site
+from tensorplan.rewrite.rewriter import Match, Rewriter
 
 Replacement: TypeAlias = "Operand | Sequence[Operand]"
 """What stands for the node's first output, or for each output. None leaves the node alone."""
 
-Apply: TypeAlias = Callable[[Site, Match[Any]], Replacement]
+Apply: TypeAlias = Callable[[Rewriter, Match[Any]], Replacement]
 
 
-class Stage(IntEnum):
+class Phase(IntEnum):
     """Fusions wait for the clutter to go, as a stray reader of a tensor would hide a pattern."""
 
     TIDY = 1
@@ -35,7 +35,7 @@ class Rule:
     summary: str
     roots: tuple[type[Op] | str, ...]  # families, or native ops
     apply: Apply
-    stage: Stage = Stage.TIDY
+    phase: Phase = Phase.TIDY
     on_request: bool = False  # it runs only if it is asked for by name
     reads_spec: bool = True  # so it is offered only nodes whose spec says all that they do
     keeps_activation: bool = False  # so it may be offered nodes that have one fused on

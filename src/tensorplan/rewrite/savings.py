@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tensorplan.errors import TensorplanError
-from tensorplan.heap import building
+from tensorplan.heap import gc_paused
 from tensorplan.inference.assumptions import Assumption, Assumptions
 from tensorplan.ir import NOTHING_KNOWN, Expr, Model
 from tensorplan.ops.custom import Opaque
@@ -35,7 +35,7 @@ def saving_by_assuming(
     def saved(further: set[Assumption]) -> int:
         assumptions = Assumptions(stated.stated | further, stated.nonempty_dims)
         try:
-            with building():
+            with gc_paused():
                 return (
                     before - running_ops(rewrite(optimized, assumptions=assumptions).model).total()
                 )

@@ -30,7 +30,7 @@ def specialized(model: Model, pins: Pins) -> Model:
             value.open_axes = tuple(a for a in value.open_axes if type(fact.dim(a)) is not int)
             value.declared, value.is_resizable = fact.typed(), False
         elif value.declared and not value.data and not fact.dtype.is_container:
-            if fact.is_static or model.dialect.builder.declares_types:
+            if fact.is_static or model.dialect.encoder.declares_types:
                 value.declared = fact.typed()
             else:
                 value.declared = value.declared.map_dims(lambda d: substitute(d, table.values))

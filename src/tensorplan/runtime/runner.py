@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorplan.analyses.liveness import last_uses
 from tensorplan.errors import TensorplanError, blaming
 from tensorplan.placement.folder import StoredPiece, StoredPlan
 from tensorplan.runtime.backends import Options, RunError, Session, Tensors, open_file, own_backend
@@ -15,7 +16,7 @@ from tensorplan.runtime.backends import Options, RunError, Session, Tensors, ope
 _MAX_THREAD_POOLS = 32
 
 
-class Stage(NamedTuple):
+class OpenPiece(NamedTuple):
     """A piece, opened."""
 
     piece: StoredPiece
@@ -28,19 +29,21 @@ class Stage(NamedTuple):
 class Runner:
     """Hands each engine's arrays to the next as they are, and drops them after their last use."""
 
-    def __init__(self, stages: list[Stage], outputs: list[str], *, is_plan: bool = True) -> None:
+    def __init__(
+        self, stages: list[OpenPiece], outputs: list[str], *, is_plan: bool = True
+    ) -> None:
         """A plan's pieces declare their outputs truly. A model's stored shapes may be stale."""
         self.stages, self._outputs, self._declares_outputs = stages, outputs, is_plan
         self.piece_ns = [0] * len(stages)  # of the last run
-        self._steps: list[tuple[Session, list[str], list[str]]] = []
-        needed = set(outputs)
-        for stage in reversed(stages):
-            graph = stage.piece.model.graph
-            reads = [value.name for value in graph.inputs]
-            spent = {*reads, *(value.name for value in graph.outputs)} - needed
-            self._steps.append((stage.session, reads, list(spent)))
-            needed.update(reads)
-        self._steps.reverse()
+        graphs = [stage.piece.model.graph for stage in stages]
+        self._steps: list[tuple[Session, list[str], list[str]]] = [
+            (stage.session, [value.name for value in graph.inputs], [])
+            for stage, graph in zip(stages, graphs, strict=True)
+        ]
+        touched = ([value.name for value in (*g.inputs, *g.outputs)] for g in graphs)
+        for name, position in last_uses([*touched, outputs]).items():
+            if position < len(stages):
+                self._steps[position][2].append(name)
         self._checked_for: list[object] | None = None
 
     def __call__(self, inputs: Tensors) -> Tensors:
@@ -62,7 +65,7 @@ class Runner:
         return {name: tensors[name] for name in self._outputs}
 
 
-def _check_outputs(stage: Stage, tensors: Tensors) -> None:
+def _check_outputs(stage: OpenPiece, tensors: Tensors) -> None:
     """A later piece may take a tensor of the wrong shape, and broadcast it without a word."""
     for value in stage.piece.model.graph.outputs:
         array, declared = tensors.get(value.name), value.declared
@@ -79,7 +82,7 @@ def open_plan(plan: StoredPlan, backend: str | None, options: Options) -> Runner
     # other session in the process too, so the lighter pieces run on the calling thread instead.
     heaviest = {piece.path for piece in nlargest(_MAX_THREAD_POOLS, plan.pieces, key=_weight)}
 
-    def stage(piece: StoredPiece, options: Options) -> Stage:
+    def stage(piece: StoredPiece, options: Options) -> OpenPiece:
         if piece.path not in heaviest and own_backend(piece.model) == "onnxruntime":
             options = replace(options, threads=1)
         on_cpu = replace(options, provider=None)
@@ -106,8 +109,8 @@ def _weight(piece: StoredPiece) -> tuple[float, int]:
     return piece.planned_ms, piece.path.stat().st_size
 
 
-def _opened(piece: StoredPiece, backend: str | None, options: Options) -> Stage:
+def _opened(piece: StoredPiece, backend: str | None, options: Options) -> OpenPiece:
     backend = backend or own_backend(piece.model)
     with blaming(piece.path.name):
         session = open_file(piece.model, piece.path, backend, options)
-    return Stage(piece, session, backend, options.provider)
+    return OpenPiece(piece, session, backend, options.provider)

@@ -17,7 +17,7 @@ def with_fixed_draws(model: Model) -> Model:
     model = Cloner().model(model)
     for node in (node for graph in model.graphs() for node in graph.nodes):
         if isinstance(node.spec, Random | Dropout) and Effect.RANDOM in node.spec.effects:
-            seeds = model.dialect.builder.seed_attributes(node, _seed(node))
+            seeds = model.dialect.encoder.seed_attributes(node, _seed(node))
             if seeds:
                 node.attributes, node.source = {**node.attributes, **seeds}, None
     return model

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplan.analyses.constness import Constness
+from tensorplan.analyses.constness import constants_of
 from tensorplan.errors import TensorplanError, holding_warnings
 from tensorplan.inference import Frame, Pins, infer
 from tensorplan.ir import NOTHING_KNOWN, DType, Fact, Model, Node, Value
@@ -47,7 +47,7 @@ def tolerances_of(model: Model) -> dict[str, Tolerance]:
 
 
 def _propagated(frame: Frame[Fact]) -> dict[Value, Tolerance]:
-    constants, behind = Constness.of(frame.graph), dict[Value, Tolerance]()
+    constants, behind = constants_of(frame.graph), dict[Value, Tolerance]()
     for node in frame.graph.nodes:
         if not any(value in constants for value in node.outputs):
             found = [_own(node, frame), *(behind[v] for v in node.reads() if v in behind)]

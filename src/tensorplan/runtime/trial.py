@@ -17,7 +17,7 @@ from tensorplan.runtime.arrays import fitted, shapes_of
 from tensorplan.runtime.backends import Options, RunError, Tensors, opened
 from tensorplan.runtime.comparing import Difference, differences
 from tensorplan.runtime.feeds import seeded_feeds
-from tensorplan.runtime.runner import Runner, Stage
+from tensorplan.runtime.runner import OpenPiece, Runner
 from tensorplan.runtime.tolerances import (
     nudged,
     tolerances_of,
@@ -43,7 +43,7 @@ class Check:
 @dataclass(frozen=True)
 class Trial:
     origin: str
-    stages: Sequence[Stage]
+    stages: Sequence[OpenPiece]
     outputs: Tensors
     is_seeded: bool
     runs: int

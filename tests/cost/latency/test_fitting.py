@@ -5,17 +5,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from tensorplan.cost.latency.demands import Demand
+from tensorplan.cost.latency.amounts import CALL, Feature
+from tensorplan.cost.latency.features import KernelFeatures
 from tensorplan.cost.latency.fitting import Sample, fit
 from tensorplan.cost.latency.prediction import time_of
-from tensorplan.cost.latency.terms import CALL, Term
 
 CACHE = 1 << 20
 
 
-def demand(name, size):
-    rows = [SimpleNamespace(runs=1, count=SimpleNamespace(macs=0, bytes=size))]
-    return Demand(name, rows, 1, name, terms=[CALL, Term("bytes_by_bytes", size, size)])
+def features(name, size):
+    rows = [SimpleNamespace(runs=1, counts=SimpleNamespace(macs=0, bytes=size))]
+    return KernelFeatures(name, rows, 1, name, terms=[CALL, Feature("bytes_by_bytes", size, size)])
 
 
 def true_ns(name, size):
@@ -29,7 +29,7 @@ def samples(slowdown=lambda index: 1):
         names = random.choices(["copy", "tanh"], k=random.randint(1, 2))
         kernels = [(name, round(2 ** random.uniform(6, 26))) for name in names]
         ns = sum(true_ns(*kernel) for kernel in kernels) * random.lognormvariate(0, 0.03)
-        yield Sample([demand(*kernel) for kernel in kernels], ns * slowdown(index))
+        yield Sample([features(*kernel) for kernel in kernels], ns * slowdown(index))
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_rates_are_recovered(slowdown):
     rates = fit(list(samples(slowdown)), in_turn=True)
     for name in ("copy", "tanh"):
         for size in (100, CACHE // 16, CACHE * 16):
-            found = time_of(demand(name, size).terms, rates[name])
+            found = time_of(features(name, size).terms, rates[name])
             assert found == pytest.approx(true_ns(name, size), rel=0.06)
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from google.protobuf import text_format
 
 import tensorplan
-from tensorplan.cost.rows import rows_of
+from tensorplan.cost.instances import instances_of
 from tensorplan.inference import Pins, infer
 from tensorplan.ir import Expr
 from tensorplan.ir.dims import substitute
@@ -124,28 +124,30 @@ def compare(path, feeds=None, *, pinned=True):
         if isinstance(dim, Expr)
     }
     exact, undecided, wrong = 0, [], {}
-    rows = rows_of(found)
-    repeats = Counter(_CALLERS.sub("", row.name) for row in rows)
-    for row in rows:
-        if row.is_assumed and row.frame.caller:
+    rows = instances_of(found)
+    repeats = Counter(_CALLERS.sub("", instance.name) for instance in rows)
+    for instance in rows:
+        if instance.is_assumed and instance.frame.caller:
             continue  # the side that ran may be the other, whose nodes have the same names
-        if repeats[name := _CALLERS.sub("", row.name)] > 1 or row.node.bodies:
+        if repeats[name := _CALLERS.sub("", instance.name)] > 1 or instance.node.bodies:
             continue
-        runs = substitute(row.runs, sizes)
-        is_layer = row.count.macs != 0 and not (row.is_assumed or _is_compiled(row.frame))
+        runs = substitute(instance.runs, sizes)
+        is_layer = instance.counts.macs != 0 and not (
+            instance.is_assumed or _is_compiled(instance.frame)
+        )
         if is_layer and isinstance(runs, int) and runs != real.runs[name]:
-            wrong[row.name] = f"{runs} runs, not {real.runs[name]}"
-        for position, fact in enumerate(row.outputs):
+            wrong[instance.name] = f"{runs} runs, not {real.runs[name]}"
+        for position, fact in enumerate(instance.outputs):
             fact = fact.map_dims(lambda dim: substitute(dim, sizes))
             for dtype, shape in real.tensors.get((name, position), ()):
                 if dtype in ("variant", "resource"):
                     continue
                 if not _fits(fact, dtype, shape):
-                    wrong[row.name, position] = f"{fact}, not {dtype}{list(shape)}"
+                    wrong[instance.name, position] = f"{fact}, not {dtype}{list(shape)}"
                 elif fact.is_static:
                     exact += 1
                 else:
-                    undecided.append(f"{row.name}:{position}")
+                    undecided.append(f"{instance.name}:{position}")
     return Comparison(exact, sorted(set(undecided)), wrong)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import log
 from typing import NamedTuple
 
-from tensorplan.cost.latency.rules import Rules
+from tensorplan.lowering.rules import LoweringRules
 
 REACH = 4
 """How many times past its ends a curve is still trusted."""
@@ -63,5 +63,5 @@ class Runtime(NamedTuple):
 
 class Calibration(NamedTuple):
     runtime: Runtime
-    rules: Rules
+    rules: LoweringRules
     kernels: Mapping[str, Rates]

@@ -2,9 +2,10 @@
 
 from math import prod
 
+from tensorplan.cost.instances import NodeInstance
 from tensorplan.cost.latency import products, streams
-from tensorplan.cost.latency.kernels import Kernel
-from tensorplan.cost.latency.terms import Description, Setting, Term, counted, size, streamed
+from tensorplan.cost.latency.amounts import Description, Feature, Setting, counted, size, streamed
+from tensorplan.lowering.graph import Kernel
 from tensorplan.ops.conv import Conv, ConvTranspose
 from tensorplan.ops.elementwise import Cast, Elementwise, Where
 from tensorplan.ops.matmul import MatMul, PackedMatMul
@@ -39,23 +40,23 @@ _BY_ROWS = ("softmax", "layer_norm", "rms_norm", "skip_layer_norm", "bias_gelu")
 _ONCE_THROUGH = ("gelu", "gelu_tanh", "swish", "hard_swish", "split_to_sequence")
 
 
-def describe(kernel: Kernel, setting: Setting) -> Description:
-    name, terms = _described(kernel, setting)
-    extras = (Term(f"{extra}_elements", size(made)) for extra, made in kernel.extras.items())
+def describe(kernel: Kernel, instance: NodeInstance, setting: Setting) -> Description:
+    name, terms = _described(kernel, instance, setting)
+    extras = (Feature(f"{extra}_elements", size(made)) for extra, made in kernel.extras.items())
     return _CLASSES.get(name, name), [term for term in (*terms, *extras) if term.amount]
 
 
-def _described(kernel: Kernel, setting: Setting) -> Description:
+def _described(kernel: Kernel, instance: NodeInstance, setting: Setting) -> Description:
     kind, spec, x, y = kernel.kind, kernel.spec, kernel.x, kernel.y
     layout = "blocked_" * y.is_blocked
     if kind in ("block", "unblock"):
-        return kind, [*streamed(x), Term("elements_by_positions", size(x), prod(x.shape[2:]))]
+        return kind, [*streamed(x), Feature("elements_by_positions", size(x), prod(x.shape[2:]))]
     if isinstance(spec, Softmax) and prod(x.shape[spec.axis :][1:]) > 1:
         return "outer_softmax", streamed(x, name="matrix_bytes" if len(x.shape) == 2 else "bytes")
     if kind in _BY_ROWS:
         return kind, streams.by_rows(kernel)
     if kind == "batch_norm" or (
-        kind == "mul" and layout and any(t.is_constant for t in kernel.reads)
+        kind == "mul" and layout and any(t.is_constant for t in kernel.arguments)
     ):
         return f"{layout}batch_norm", streamed(x)  # blocked, both are 1x1 depthwise convolutions
     if kind in _ONCE_THROUGH:
@@ -82,6 +83,6 @@ def _described(kernel: Kernel, setting: Setting) -> Description:
         case Reduce():
             return kind, streams.reduction(kernel)
         case Resize():
-            pixels = Term("pixels", prod(y.shape[:-1]))
+            pixels = Feature("pixels", prod(y.shape[:-1]))
             return f"{layout}resize_{spec.mode}", [*streamed(y), pixels]
-    return layout + kind, counted(kernel.rows[0])
+    return layout + kind, counted(instance)

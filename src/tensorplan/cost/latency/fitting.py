@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy import linalg, ndimage, sparse
 
+from tensorplan.cost.latency.amounts import Feature
 from tensorplan.cost.latency.calibration import Curve, Rates, neighbours
-from tensorplan.cost.latency.demands import OTHER, OTHER_PRODUCT, RUN, SHARED, Demand
-from tensorplan.cost.latency.terms import Term
+from tensorplan.cost.latency.features import OTHER, OTHER_PRODUCT, RUN, SHARED, KernelFeatures
 from tensorplan.ir import Array
 
 Key: TypeAlias = tuple[str, str]  # a class of kernel, and one of its terms
@@ -28,7 +28,7 @@ _DIGITS = 3
 
 
 class Sample(NamedTuple):
-    demands: Sequence[Demand]
+    kernels: Sequence[KernelFeatures]
     ns: float
 
 
@@ -39,14 +39,14 @@ def fit(samples: Sequence[Sample], *, noise: float = 0, in_turn: bool = False) -
     in a row are slow or fast, the machine had left its usual pace, which the rates are for.
     """
     kernels, slowdowns = _fitted(samples, _KNOTS, noise, in_turn)
-    usual = [_roughly(s.demands, s.ns / by) for s, by in zip(samples, slowdowns, strict=True)]
+    usual = [_roughly(s.kernels, s.ns / by) for s, by in zip(samples, slowdowns, strict=True)]
     rough, _ = _fitted(usual, _ROUGH_KNOTS, noise, in_turn=False)
     return kernels | {name: rough[name] for name in (OTHER, OTHER_PRODUCT) if name in rough}
 
 
-def _roughly(demands: Sequence[Demand], ns: float) -> Sample:
-    rough = (d if d.name in _WITHOUT_WORK else d.roughly() for d in demands)
-    return Sample([demand._replace(shared=()) for demand in rough], ns)
+def _roughly(kernels: Sequence[KernelFeatures], ns: float) -> Sample:
+    rough = (d if d.name in _WITHOUT_WORK else d.roughly() for d in kernels)
+    return Sample([features._replace(shared=()) for features in rough], ns)
 
 
 def _fitted(
@@ -72,10 +72,10 @@ def _rounded(number: float) -> float:
     return float(f"{number:.{_DIGITS}g}")
 
 
-def _terms(sample: Sample) -> Iterator[tuple[Key, Term, int]]:
-    for demand in sample.demands:
-        for name, terms in ((demand.key, demand.terms), (SHARED, demand.shared)):
-            yield from (((name, term.name), term, demand.runs or 0) for term in terms)
+def _terms(sample: Sample) -> Iterator[tuple[Key, Feature, int]]:
+    for features in sample.kernels:
+        for name, terms in ((features.key, features.terms), (SHARED, features.shared)):
+            yield from (((name, term.name), term, features.runs or 0) for term in terms)
 
 
 def _knots(samples: Sequence[Sample], most: int) -> dict[Key, tuple[float, ...]]:

@@ -5,26 +5,27 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import exp, hypot
+from statistics import median
 from typing import NamedTuple
 
 from tensorplan.cost.device import Device, Timing, matrix_peak
+from tensorplan.cost.instances import NodeInstance
+from tensorplan.cost.latency.amounts import CALL, Feature
 from tensorplan.cost.latency.calibration import Calibration, Rates
-from tensorplan.cost.latency.demands import RUN, SHARED, Demand, demands_of
-from tensorplan.cost.latency.terms import CALL, Term
-from tensorplan.cost.rows import Row
-from tensorplan.inference import Inference
+from tensorplan.cost.latency.features import RUN, SHARED, KernelFeatures, kernel_features
 from tensorplan.ir import DType
+from tensorplan.lowering import Lowered
 
 _NINE_IN_TEN = 1.645  # standard deviations
 _UNCALIBRATED_ERROR = 0.5
 
 
-class Timed(NamedTuple):
-    """One kernel, over all its runs."""
+class KernelTime(NamedTuple):
+    """The predicted time of one kernel, over all its runs."""
 
     op: str  # what the runtime calls it
     key: str  # its class
-    rows: Sequence[Row]
+    instances: Sequence[NodeInstance]
     ns: float | None  # None while its sizes are formulas
     error: float = 0
     is_uncalibrated: bool = False
@@ -32,7 +33,7 @@ class Timed(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    kernels: Sequence[Timed]  # in running order, and last the call into the runtime
+    kernels: Sequence[KernelTime]  # in running order, and last the call into the runtime
 
     @property
     def total_ns(self) -> float | None:
@@ -63,80 +64,96 @@ class Prediction:
             return None
         return sum((kernel.ns or 0) * exp(deviations * kernel.error) for kernel in self.kernels)
 
-    def by_row(self, rooflines: Mapping[Row, Timing | None]) -> dict[Row, float | None]:
+    def by_instance(
+        self, rooflines: Mapping[NodeInstance, Timing | None]
+    ) -> dict[NodeInstance, float | None]:
         """Fused nodes share their kernel's time as their rooflines do, less the traffic that fusing
         saves. Folded ones have none."""
-        times: dict[Row, float | None] = dict.fromkeys(rooflines, 0.0)
+        times: dict[NodeInstance, float | None] = dict.fromkeys(rooflines, 0.0)
         for kernel in self.kernels:
             weights = [
-                _roofline_ns(rooflines[row], is_fused=at > 0) + 1
-                for at, row in enumerate(kernel.rows)
+                _roofline_ns(rooflines[instance], is_fused=at > 0) + 1
+                for at, instance in enumerate(kernel.instances)
             ]
-            for row, weight in zip(kernel.rows, weights, strict=True):
-                so_far = times[row]
+            for instance, weight in zip(kernel.instances, weights, strict=True):
+                so_far = times[instance]
                 is_open = kernel.ns is None or so_far is None
-                times[row] = (
+                times[instance] = (
                     None if is_open else (so_far or 0) + (kernel.ns or 0) * weight / sum(weights)
                 )
         return times
 
 
 def predict(
-    inference: Inference,
-    rooflines: Mapping[Row, Timing | None],
+    lowered: Lowered,
+    rooflines: Mapping[NodeInstance, Timing | None],
     device: Device,
     calibration: Calibration,
 ) -> Prediction:
-    """`rooflines` has every row, in order."""
-    demands = demands_of(inference, list(rooflines), calibration.rules, calibration.runtime.threads)
-    return Prediction([_timed(demand, device, calibration, rooflines) for demand in demands])
+    """`rooflines` has every node that runs, in order."""
+    rules, threads = calibration.rules, calibration.runtime.threads
+    kernels = kernel_features(lowered, list(rooflines), rules, threads)
+    return Prediction([_timed(features, device, calibration, rooflines) for features in kernels])
 
 
 def _timed(
-    demand: Demand, device: Device, calibration: Calibration, rooflines: Mapping[Row, Timing | None]
-) -> Timed:
-    timed, kernels = partial(Timed, demand.op, demand.key, demand.rows), calibration.kernels
-    if demand.runs is None:
+    features: KernelFeatures,
+    device: Device,
+    calibration: Calibration,
+    rooflines: Mapping[NodeInstance, Timing | None],
+) -> KernelTime:
+    timed = partial(KernelTime, features.op, features.key, features.instances)
+    if features.runs is None:
         return timed(None)
-    terms, rates = demand.terms, kernels.get(demand.key)
-    is_covered = demand.name == RUN or bool(rates and _covers(rates, terms))
+    kernels, terms = calibration.kernels, features.terms
+    rates = kernels.get(features.key)
+    if features.name == RUN and not rates:  # a profile need not model the call into the runtime
+        return timed(0)
+    is_covered = bool(rates and (features.name == RUN or _covers(rates, terms)))
     if not is_covered:
-        terms, rates = _stand_in(demand, device, kernels)
-    ns = time_of(terms, rates) + time_of(demand.shared, kernels.get(SHARED))
+        terms, rates = _stand_in(features, device, kernels)
+    curves = rates.terms if rates else {}
+    lacking = [term for term in terms if term.amount and term.name not in curves]
+    ns = time_of(terms, rates) + sum(_borrowed_ns(term, kernels) for term in lacking)
+    ns += time_of(features.shared, kernels.get(SHARED))
     if calibration.rules.tile:  # the host launches a GPU's next kernel while this one runs
         launch = time_of([CALL], rates)
         ns = max(ns - launch, launch)
-    if is_covered:
-        return timed(
-            demand.runs * ns, hypot(rates.error if rates else 0, calibration.runtime.noise)
-        )
-    least = _roofline_ns(rooflines[demand.rows[0]])
-    return timed(max(demand.runs * ns, least), _UNCALIBRATED_ERROR, True)
+    if rates and is_covered and not lacking:
+        return timed(features.runs * ns, hypot(rates.error, calibration.runtime.noise))
+    least = 0 if features.name == RUN else _roofline_ns(rooflines[features.instances[0]])
+    return timed(max(features.runs * ns, least), _UNCALIBRATED_ERROR, True)
+
+
+def _borrowed_ns(term: Feature, kernels: Mapping[str, Rates]) -> float:
+    """For a term that a class was never timed with: its usual time in the classes that were."""
+    curves = [rates.terms[term.name] for rates in kernels.values() if term.name in rates.terms]
+    return term.amount * median(curve.at(term.size) for curve in curves) if curves else 0
 
 
 def _stand_in(
-    demand: Demand, device: Device, kernels: Mapping[str, Rates]
-) -> tuple[Sequence[Term], Rates | None]:
+    features: KernelFeatures, device: Device, kernels: Mapping[str, Rates]
+) -> tuple[Sequence[Feature], Rates | None]:
     """Its class at other sizes, or that class in float32, or else all classes together."""
     ratio = 1.0
-    if demand.rows[0].count.macs and demand.dtype and demand.key not in kernels:
-        ratio = matrix_peak(device, DType.FLOAT32) / matrix_peak(device, demand.dtype)
-    rates = kernels.get(demand.key) or kernels.get(demand.name)
-    if rates and all(term.name in rates.terms for term in demand.terms if term.size):
-        terms = demand.terms
+    if features.instances[0].counts.macs and features.dtype and features.key not in kernels:
+        ratio = matrix_peak(device, DType.FLOAT32) / matrix_peak(device, features.dtype)
+    rates = kernels.get(features.key) or kernels.get(features.name)
+    if rates and all(term.name in rates.terms for term in features.terms if term.size):
+        terms = features.terms
     else:
-        rough = demand.roughly()
+        rough = features.roughly()
         terms, rates = rough.terms, kernels.get(rough.key)
     return [t._replace(amount=t.amount * ratio) if "macs" in t.name else t for t in terms], rates
 
 
-def time_of(terms: Iterable[Term], rates: Rates | None) -> float:
-    """Of one run. A term that calibration never met counts for nothing."""
+def time_of(terms: Iterable[Feature], rates: Rates | None) -> float:
+    """The time of one run, for those of its terms that `rates` has."""
     curves = rates.terms if rates else {}
     return sum(t.amount * curves[t.name].at(t.size) for t in terms if t.name in curves)
 
 
-def _covers(rates: Rates, terms: Sequence[Term]) -> bool:
+def _covers(rates: Rates, terms: Sequence[Feature]) -> bool:
     """Whether each rate that depends on a size was measured near it."""
     return all(
         term.name in rates.terms and rates.terms[term.name].covers(term.size)

@@ -5,10 +5,18 @@ from itertools import pairwise
 from math import ceil, prod
 from typing import NamedTuple
 
-from tensorplan.cost.latency.kernels import Kernel
-from tensorplan.cost.latency.layouts import reads_plain_channels
-from tensorplan.cost.latency.terms import Description, Setting, Term, nbytes, number, size, streamed
+from tensorplan.cost.latency.amounts import (
+    Description,
+    Feature,
+    Setting,
+    nbytes,
+    number,
+    size,
+    streamed,
+)
 from tensorplan.ir import DType
+from tensorplan.lowering.graph import Kernel
+from tensorplan.lowering.layouts import reads_plain_channels
 from tensorplan.ops.conv import Conv, ConvTranspose
 from tensorplan.ops.matmul import MatMul, PackedMatMul
 from tensorplan.ops.recurrent import Recurrent
@@ -33,28 +41,28 @@ class Gemm(NamedTuple):
     def macs(self) -> int:
         return prod(self)
 
-    def on_cpu(self) -> Iterator[Term]:
+    def on_cpu(self) -> Iterator[Feature]:
         macs = self.macs
-        yield Term("macs_by_macs", macs, macs)
-        yield Term("macs_by_rows", macs, self.rows)
-        yield Term("macs_by_columns", macs, self.columns)
-        yield Term("macs_by_depth", macs, self.depth)
-        yield Term("products", self.products)
+        yield Feature("macs_by_macs", macs, macs)
+        yield Feature("macs_by_rows", macs, self.rows)
+        yield Feature("macs_by_columns", macs, self.columns)
+        yield Feature("macs_by_depth", macs, self.depth)
+        yield Feature("products", self.products)
         yield from _padding("columns", self.columns, macs, _COLUMN_STEPS)
         vectors = self._replace(columns=_padded(self.columns, 8))
         yield from _padding("depth", self.depth, vectors.macs, _DEPTH_STEPS)
-        yield Term("inner_loops", vectors._replace(depth=1).macs / 8)
+        yield Feature("inner_loops", vectors._replace(depth=1).macs / 8)
 
-    def on_gpu(self, tile: int) -> list[Term]:
+    def on_gpu(self, tile: int) -> list[Feature]:
         """A GPU computes whole tiles, and is idle in part while there are few of them."""
         tiles = self.products * ceil(self.rows / tile) * ceil(self.columns / tile)
         depth = self.depth * self.taps
         macs = tiles * tile * tile * depth
         return [
-            Term("macs_by_tiles", macs, tiles),
-            Term("macs_by_depth", macs, depth),
-            Term("macs_by_rows", macs, self.rows),
-            Term("macs_by_columns", macs, self.columns),
+            Feature("macs_by_tiles", macs, tiles),
+            Feature("macs_by_depth", macs, depth),
+            Feature("macs_by_rows", macs, self.rows),
+            Feature("macs_by_columns", macs, self.columns),
         ]
 
 
@@ -62,16 +70,16 @@ def _padded(count: int, step: int) -> int:
     return ceil(count / step) * step
 
 
-def _padding(axis: str, length: int, macs: float, steps: tuple[int, ...]) -> Iterator[Term]:
+def _padding(axis: str, length: int, macs: float, steps: tuple[int, ...]) -> Iterator[Feature]:
     """The MACs that each coarser step adds. The fit finds which of them a device really does."""
     for finer, step in pairwise(steps):
         added = _padded(length, step) - _padded(length, finer)
-        yield Term(f"macs_padding_{axis}_to_{step}", macs * added / (length or 1))
+        yield Feature(f"macs_padding_{axis}_to_{step}", macs * added / (length or 1))
 
 
-def _weights(weights: float, rows: int, setting: Setting) -> Iterator[Term]:
-    yield Term("weight_bytes_by_footprint", weights, setting.footprint)
-    yield Term(
+def _weights(weights: float, rows: int, setting: Setting) -> Iterator[Feature]:
+    yield Feature("weight_bytes_by_footprint", weights, setting.footprint)
+    yield Feature(
         "awaited_bytes_by_footprint", weights * _FEW_ROWS / (rows + _FEW_ROWS), setting.footprint
     )
 
@@ -96,7 +104,7 @@ def product(kernel: Kernel, setting: Setting) -> Description:
         return name, gemm.on_gpu(setting.tile) + streamed(a, b, y)
     terms = [*gemm.on_cpu(), *streamed(a, name="input_bytes"), *streamed(y, name="result_bytes")]
     if not b.is_constant:
-        return name, [*terms, Term("right_elements_by_rows", size(b), gemm.rows), *streamed(b)]
+        return name, [*terms, Feature("right_elements_by_rows", size(b), gemm.rows), *streamed(b)]
     variant = "packed_" if isinstance(spec, PackedMatMul) else _variant(kernel)
     return variant + name, [*terms, *_weights(nbytes(b), gemm.rows, setting)]
 
@@ -168,37 +176,37 @@ def convolution(kernel: Kernel, spec: Conv | ConvTranspose, setting: Setting) ->
         terms = _unfolded(sizes)
     return _variant(kernel) + name, [
         *terms,
-        Term("strided_macs", gemm.macs * sizes.is_strided),
+        Feature("strided_macs", gemm.macs * sizes.is_strided),
         *streamed(x, name="input_bytes"),
         *streamed(y, name="result_bytes"),
         *_weights(nbytes(weights), positions, setting),
     ]
 
 
-def _unfolded(sizes: _Filtering) -> Iterator[Term]:
+def _unfolded(sizes: _Filtering) -> Iterator[Feature]:
     """Each image's patches are copied into the columns of a matrix."""
     taps, positions, count = prod(sizes.window), prod(sizes.spatial), sizes.batch * sizes.groups
     yield from Gemm(count, sizes.outputs, sizes.inputs * taps, positions).on_cpu()
     patches = count * positions * sizes.inputs * taps
-    yield Term("patch_elements_by_width", patches, prod(sizes.spatial[-1:]))
-    yield Term("strided_patch_elements", patches * sizes.is_strided)
+    yield Feature("patch_elements_by_width", patches, prod(sizes.spatial[-1:]))
+    yield Feature("strided_patch_elements", patches * sizes.is_strided)
 
 
-def _depthwise(sizes: _Filtering, *, has_channels_last: bool) -> Iterator[Term]:
+def _depthwise(sizes: _Filtering, *, has_channels_last: bool) -> Iterator[Feature]:
     gemm, channels = sizes.gemm, sizes.groups * sizes.outputs
-    yield Term("macs_by_macs", gemm.macs, gemm.macs)
-    yield Term("macs_by_taps", gemm.macs, gemm.taps)
-    yield Term("macs_by_width", gemm.macs, prod(sizes.spatial[-1:]))
+    yield Feature("macs_by_macs", gemm.macs, gemm.macs)
+    yield Feature("macs_by_taps", gemm.macs, gemm.taps)
+    yield Feature("macs_by_width", gemm.macs, prod(sizes.spatial[-1:]))
     if has_channels_last:
-        yield Term("macs_by_channels", gemm.macs, channels)
-        yield Term("pixel_taps", gemm.rows * gemm.taps)
+        yield Feature("macs_by_channels", gemm.macs, channels)
+        yield Feature("pixel_taps", gemm.rows * gemm.taps)
         yield from _padding("channels", channels, gemm.macs, _COLUMN_STEPS)
     else:
-        yield Term("planes", sizes.batch * sizes.groups)
-        yield Term("strided_3x3_macs", gemm.macs * sizes.is_strided * (sizes.window == (3, 3)))
+        yield Feature("planes", sizes.batch * sizes.groups)
+        yield Feature("strided_3x3_macs", gemm.macs * sizes.is_strided * (sizes.window == (3, 3)))
 
 
-def _blocked(sizes: _Filtering, setting: Setting, *, is_stem: bool) -> Iterator[Term]:
+def _blocked(sizes: _Filtering, setting: Setting, *, is_stem: bool) -> Iterator[Feature]:
     block, width = setting.block, sizes.spatial[-1]
     blocks = ceil(sizes.groups * sizes.outputs / block)
     depth = sizes.inputs if is_stem or sizes.is_depthwise else _padded(sizes.inputs, block)
@@ -209,30 +217,30 @@ def _blocked(sizes: _Filtering, setting: Setting, *, is_stem: bool) -> Iterator[
     if sizes.is_padded:  # lines of padding are skipped, and a line's ends go one pixel at a time
         height, window = sizes.spatial[0] or 1, sizes.window[0] or 1
         macs *= max(1 - (window - 1 / window) / 4 / height, min(height / window, 0.5))
-        yield Term("edge_macs", macs * min((sizes.window[-1] - 1) / (width or 1), 1))
-    yield Term("macs_by_macs", macs, macs)
-    yield Term("macs_by_width", macs, width)
-    yield Term("macs_by_channels", macs, blocks * block)
+        yield Feature("edge_macs", macs * min((sizes.window[-1] - 1) / (width or 1), 1))
+    yield Feature("macs_by_macs", macs, macs)
+    yield Feature("macs_by_width", macs, width)
+    yield Feature("macs_by_channels", macs, blocks * block)
     if sizes.is_depthwise or is_stem:
-        yield Term("macs_by_taps", macs, prod(sizes.window))
+        yield Feature("macs_by_taps", macs, prod(sizes.window))
     else:
-        yield Term("macs_by_depth", macs, depth)
+        yield Feature("macs_by_depth", macs, depth)
     if not sizes.is_depthwise:
         left_over = blocks % _FILTERS_AT_ONCE
-        yield Term("lone_block_macs", macs / (blocks or 1) * (left_over == 1))
-        yield Term("paired_block_macs", macs / (blocks or 1) * (left_over == 2))
-    yield Term("lines", lines * blocks)
+        yield Feature("lone_block_macs", macs / (blocks or 1) * (left_over == 1))
+        yield Feature("paired_block_macs", macs / (blocks or 1) * (left_over == 2))
+    yield Feature("lines", lines * blocks)
 
 
-def recurrence(kernel: Kernel, spec: Recurrent) -> list[Term]:
+def recurrence(kernel: Kernel, spec: Recurrent) -> list[Feature]:
     steps, batch, width = (*kernel.x.shape, 1, 1, 1)[:3]
     steps, batch = (batch, steps) if spec.batch_first else (steps, batch)
     hidden = spec.hidden or kernel.operands[1].shape[-1]
     units = steps * spec.directions * batch * spec.gates * hidden
     return [
-        Term("steps", steps * spec.directions),
-        Term("gate_elements", units),
-        Term("input_macs_by_rows", units * width, steps * batch),
-        Term("state_macs_by_rows", units * hidden, batch),
-        Term("state_macs_by_width", units * hidden, hidden),
+        Feature("steps", steps * spec.directions),
+        Feature("gate_elements", units),
+        Feature("input_macs_by_rows", units * width, steps * batch),
+        Feature("state_macs_by_rows", units * hidden, batch),
+        Feature("state_macs_by_width", units * hidden, hidden),
     ]

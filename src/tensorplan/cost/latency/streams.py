@@ -3,8 +3,8 @@
 from itertools import groupby, pairwise, takewhile, zip_longest
 from math import prod
 
-from tensorplan.cost.latency.kernels import Kernel
-from tensorplan.cost.latency.terms import Description, Term, number, size, streamed
+from tensorplan.cost.latency.amounts import Description, Feature, number, size, streamed
+from tensorplan.lowering.graph import Kernel
 from tensorplan.ops.indexing import Gather
 from tensorplan.ops.pool import Pool
 
@@ -23,9 +23,9 @@ def elementwise(kernel: Kernel) -> Description:
     unary = size(y) * (sum(size(tensor) == size(y) for tensor in set(operands)) == 1)
     return name, [
         *terms,
-        Term("spans", spans - 1),
-        Term("stalled_elements", size(y) * is_stalled),
-        Term("unary_elements", unary * (len(operands) > 1)),
+        Feature("spans", spans - 1),
+        Feature("stalled_elements", size(y) * is_stalled),
+        Feature("unary_elements", unary * (len(operands) > 1)),
     ]
 
 
@@ -39,7 +39,7 @@ def _span(result: tuple[int, ...], shapes: list[tuple[int, ...]]) -> int:
     return 1
 
 
-def transpose(kernel: Kernel) -> list[Term]:
+def transpose(kernel: Kernel) -> list[Feature]:
     x, shape = kernel.x, kernel.operands[0].shape
     given = kernel.operands[1].fact.ints or range(len(shape))[::-1]
     kept = [axis for axis, dim in enumerate(shape) if dim != 1]
@@ -47,7 +47,7 @@ def transpose(kernel: Kernel) -> list[Term]:
     still = len(list(takewhile(lambda i: order[i] == i, reversed(range(len(order))))))
     run = prod(shape[axis] for axis in kept[len(kept) - still :])
     if run > 1:
-        return [*streamed(x), Term("runs_by_length", size(x) // run, run)]
+        return [*streamed(x), Feature("runs_by_length", size(x) // run, run)]
     # Axes that move together are one. If only two such trade places, this is a matrix transpose.
     breaks = sum(after != before + 1 for before, after in pairwise(order))
     is_matrix = breaks <= 1 + (order[:1] == [0])
@@ -55,10 +55,10 @@ def transpose(kernel: Kernel) -> list[Term]:
         return streamed(x, name="scattered_bytes")
     outer = len(list(takewhile(lambda i: order[i] == i, range(len(order)))))
     matrices = prod(shape[axis] for axis in kept[:outer])
-    return [*streamed(x, name="swapped_bytes"), Term("matrices_by_matrices", matrices, matrices)]
+    return [*streamed(x, name="swapped_bytes"), Feature("matrices_by_matrices", matrices, matrices)]
 
 
-def copy(kernel: Kernel) -> list[Term]:
+def copy(kernel: Kernel) -> list[Feature]:
     spec, y = kernel.spec, kernel.y
     source = kernel.operands[0].shape if kernel.operands else ()
     run = 1
@@ -73,32 +73,34 @@ def copy(kernel: Kernel) -> list[Term]:
     elements = sum(map(size, kernel.results))
     is_strided = steps and steps[-1] != 1 and source[-1:] != y.shape[-1:]
     pieces = (
-        Term("lone_elements", elements) if is_strided or run <= 1 else Term("runs", elements / run)
+        Feature("lone_elements", elements)
+        if is_strided or run <= 1
+        else Feature("runs", elements / run)
     )
     return [*streamed(*kernel.results), pieces]
 
 
-def pool(kernel: Kernel, spec: Pool) -> list[Term]:
+def pool(kernel: Kernel, spec: Pool) -> list[Feature]:
     image = spec.window.split(kernel.x.shape).spatial
     window = spec.window.taps(image, spec.kernel or image)
     taps = size(kernel.y) * prod(map(number, window))
-    return [*streamed(kernel.x), Term("taps", taps), Term("result_elements", size(kernel.y))]
+    return [*streamed(kernel.x), Feature("taps", taps), Feature("result_elements", size(kernel.y))]
 
 
-def reduction(kernel: Kernel) -> list[Term]:
+def reduction(kernel: Kernel) -> list[Feature]:
     x, shape = kernel.x, kernel.x.shape
     axes = {axis % len(shape) for axis in kernel.operands[1].fact.ints or range(len(shape))}
     is_inner = next((axis in axes for axis in reversed(range(len(shape))) if shape[axis] > 1), True)
     if is_inner:
-        return [*streamed(x), Term("rows", size(kernel.y))]
-    return [*streamed(x, name="outer_bytes"), Term("result_elements", size(kernel.y))]
+        return [*streamed(x), Feature("rows", size(kernel.y))]
+    return [*streamed(x, name="outer_bytes"), Feature("result_elements", size(kernel.y))]
 
 
-def by_rows(kernel: Kernel) -> list[Term]:
+def by_rows(kernel: Kernel) -> list[Feature]:
     x = kernel.x
     rows = prod(x.shape[:-1])
     return [
         *streamed(x),
-        Term("rows", rows),
-        Term("elements_by_width", size(x), size(x) // (rows or 1)),
+        Feature("rows", rows),
+        Feature("elements_by_width", size(x), size(x) // (rows or 1)),
     ]

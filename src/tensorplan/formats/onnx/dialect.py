@@ -8,11 +8,11 @@ from onnx.defs import ONNX_ML_DOMAIN, onnx_ml_opset_version, onnx_opset_version
 
 from tensorplan.formats.binding import Native
 from tensorplan.formats.onnx.bindings import BY_DOMAIN
-from tensorplan.formats.onnx.building import OnnxBuilder
+from tensorplan.formats.onnx.encoder import OnnxEncoder
 from tensorplan.formats.onnx.long_tail import bind_by_schema
 from tensorplan.formats.onnx.probing import probed
 from tensorplan.formats.onnx.writer import write
-from tensorplan.ir import Builder, Facts, Model, Node, Op
+from tensorplan.ir import Facts, Model, Node, Op, OpEncoder
 from tensorplan.ops.custom import Opaque
 
 _OLDEST_BOUND_OPSET = 7  # before it, ops broadcast by other rules, which onnx's inference knows
@@ -23,10 +23,11 @@ class Onnx:
     opsets: Mapping[str, int]
     name = "onnx"
     suffix = ".onnx"
+    uses_tf32 = True  # `use_tf32`, of ONNX Runtime's CUDA provider
 
     @property
-    def builder(self) -> Builder:
-        return OnnxBuilder(self.opsets)
+    def encoder(self) -> OpEncoder:
+        return OnnxEncoder(self.opsets)
 
     def bind(self, node: Node) -> Op:
         native = Native(node, self.opsets.get(node.domain, 1))

@@ -6,24 +6,27 @@ from onnx import ModelProto, checker, defs, helper, inliner, version_converter
 from onnx.shape_inference import InferenceError
 
 from tensorplan.errors import UsageError
+from tensorplan.formats.onnx.dialect import Onnx
 from tensorplan.formats.onnx.mending import graphs_in, mend_converted, specialize_calls
 from tensorplan.formats.onnx.reader import ModelReader
 from tensorplan.formats.onnx.tensors import Tensors
-from tensorplan.formats.onnx.weights import Weights
+from tensorplan.formats.onnx.weights import WeightsWriter
 from tensorplan.formats.onnx.writer import skeleton_of
 from tensorplan.ir import Model
 
 _FAILURES = (version_converter.ConvertError, checker.ValidationError, InferenceError, RuntimeError)
 
 
-def upgraded(model: Model, current: int, version: int) -> Model:
+def upgraded(model: Model, version: int) -> Model:
+    assert isinstance(model.dialect, Onnx)
+    current = model.dialect.opsets.get("", 0)
     if not current <= version <= defs.onnx_opset_version():
         raise UsageError(
             f"the opset must be from {current}, the model's, to {defs.onnx_opset_version()}"
         )
     if version == current:
         return model
-    weights = Weights()
+    weights = WeightsWriter()
     source = skeleton_of(model, weights)
     try:
         # The converter leaves functions behind.

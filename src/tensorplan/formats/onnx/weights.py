@@ -18,7 +18,7 @@ _MAPPABLE_BYTES = 1 << 20  # from this size on, a tensor starts on a page so run
 _PAGE = 4096
 
 
-class Weights:
+class WeightsWriter:
     """Encodes tensors without copying their elements."""
 
     def __init__(self, external: Path | None = None, *, all_outside: bool = False) -> None:

@@ -23,7 +23,7 @@ from tensorplan.files import Chunk, holds, write_atomically
 from tensorplan.formats.onnx.attributes import HOLD_GRAPHS, HOLD_TENSORS, encode
 from tensorplan.formats.onnx.tensors import ExternalData, SparseData
 from tensorplan.formats.onnx.types import dim_names, fact_of, text, type_of
-from tensorplan.formats.onnx.weights import Weights
+from tensorplan.formats.onnx.weights import WeightsWriter
 from tensorplan.formats.wire import MAX_MESSAGE_BYTES
 from tensorplan.ir import BodyRef, Data, Graph, Model, Node, Op, Value
 
@@ -36,15 +36,15 @@ def write(model: Model, path: Path) -> None:
     is_split = any(isinstance(data, ExternalData) for data in _constants(model))
     names = (path.with_name(f"{path.name}{f'.{n}' if n else ''}.data") for n in count())
     passed, external = list[Path](), next(names)
-    weights = Weights(external if is_split else None)
+    weights = WeightsWriter(external if is_split else None)
     chunks = _serialize(model, weights)
     if is_huge := sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
-        chunks = _serialize(model, weights := Weights(external, all_outside=True))
+        chunks = _serialize(model, weights := WeightsWriter(external, all_outside=True))
     while lexists(external) and not holds(external, weights.chunks):
         passed.append(external)
         external = next(names)
     if passed and weights.chunks:
-        chunks = _serialize(model, weights := Weights(external, all_outside=is_huge))
+        chunks = _serialize(model, weights := WeightsWriter(external, all_outside=is_huge))
     is_replaced, is_new = path.exists(), weights.chunks and not lexists(external)
     write_atomically(({external: weights.chunks} if is_new else {}) | {path: chunks})
     if passed and is_replaced:
@@ -56,18 +56,18 @@ def write(model: Model, path: Path) -> None:
 
 def to_proto(model: Model) -> ModelProto:
     """The model in memory, with all its weights."""
-    chunks = _serialize(model, Weights())
+    chunks = _serialize(model, WeightsWriter())
     if sum(map(len, chunks)) > MAX_MESSAGE_BYTES:
         raise LimitError("a model over 2 GB can only be written as a binary .onnx file")
     return ModelProto.FromString(b"".join(chunks))
 
 
-def skeleton_of(model: Model, weights: Weights) -> ModelProto:
+def skeleton_of(model: Model, weights: WeightsWriter) -> ModelProto:
     """The model with a token of `weights.spans` for each large tensor."""
     return _Encoder(model, weights).model()
 
 
-def _serialize(model: Model, weights: Weights) -> list[Chunk]:
+def _serialize(model: Model, weights: WeightsWriter) -> list[Chunk]:
     return weights.spans.splice(skeleton_of(model, weights).SerializeToString())
 
 
@@ -98,7 +98,7 @@ def _copy_notes(originals: Sequence[NodeProto], proto: NodeProto) -> None:
 
 
 class _Encoder:
-    def __init__(self, model: Model, weights: Weights) -> None:
+    def __init__(self, model: Model, weights: WeightsWriter) -> None:
         assert isinstance(model.source, ModelProto)
         self._model, self._source, self._weights = model, model.source, weights
         self._dim_names = dim_names(self._source.graph)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tensorplan.formats.binding import Native
 from tensorplan.formats.tensorflow.bindings import standard
-from tensorplan.formats.tensorflow.building import TensorFlowBuilder
+from tensorplan.formats.tensorflow.encoder import TensorFlowEncoder
 from tensorplan.formats.tensorflow.protos import NodeDef, Proto
 from tensorplan.formats.tensorflow.types import is_quantized
 from tensorplan.formats.tensorflow.writer import write
@@ -18,7 +18,8 @@ from tensorplan.ops.views import Identity
 class TensorFlow:
     is_folder: bool = False  # a SavedModel
     name = "tensorflow"
-    builder = TensorFlowBuilder()
+    uses_tf32 = True  # `tf.config.experimental.tensor_float_32_execution_enabled`
+    encoder = TensorFlowEncoder()
 
     @property
     def suffix(self) -> str:

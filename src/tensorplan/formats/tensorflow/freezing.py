@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from tensorplan.formats.tensorflow.attributes import listed
-from tensorplan.formats.tensorflow.encoding import Names
+from tensorplan.formats.tensorflow.node_defs import Names
 from tensorplan.formats.tensorflow.protos import FunctionDef, NodeDef, Proto
 from tensorplan.formats.tensorflow.source import Source, tensor_name
 from tensorplan.formats.tensorflow.types import code_of, store_shape

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tensorplan.errors import UsageError
 from tensorplan.formats.tensorflow.attributes import functions_in
-from tensorplan.formats.tensorflow.encoding import (
+from tensorplan.formats.tensorflow.node_defs import (
     NODE_NAME,
     LibraryEncoder,
     Scope,

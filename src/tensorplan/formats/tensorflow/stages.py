@@ -3,29 +3,29 @@
 from collections.abc import Sequence
 
 from tensorplan.formats.tensorflow.bindings.datasets import NUMA_OP
-from tensorplan.ir import Attribute, BodyRef, DType, Fact, Form, Node, Request
+from tensorplan.ir import Attribute, BodyRef, DType, Fact, NativeOp, Node, Request
 from tensorplan.ops.datasets import Map, MapAndBatch
 
 
-def stage_form(request: Request, merged: Sequence[Node]) -> Form | None:
+def stage_op(request: Request, merged: Sequence[Node]) -> NativeOp | None:
     spec, operands = request.spec, request.operands
     dataset, settings, captured = operands[0], operands[1 : spec.arity], operands[spec.arity :]
     if isinstance(spec, MapAndBatch):
         size, drops, calls = settings
         inputs = [dataset, *captured, size, calls, drops]
         if spec.is_numa_aware:
-            return Form(NUMA_OP, inputs, merged[0].attributes)
+            return NativeOp(NUMA_OP, inputs, merged[0].attributes)
     attributes = _attributes(request.results[0], merged)
     if attributes is None or not isinstance(spec, Map | MapAndBatch):
         return None
     if isinstance(spec, MapAndBatch):
-        return Form("MapAndBatchDataset", inputs, attributes)
+        return NativeOp("MapAndBatchDataset", inputs, attributes)
     if settings[0] is None:
         attributes |= {"force_synchronous": True} if spec.is_synchronous else {}
-        return Form("MapDataset", [dataset, *captured], attributes)
+        return NativeOp("MapDataset", [dataset, *captured], attributes)
     if any(node.attributes.get("deterministic") == "true" for node in merged):
         attributes["deterministic"] = "true"
-    return Form("ParallelMapDatasetV2", [dataset, *captured, *settings], attributes)
+    return NativeOp("ParallelMapDatasetV2", [dataset, *captured, *settings], attributes)
 
 
 def _attributes(result: Fact, merged: Sequence[Node]) -> dict[str, Attribute] | None:

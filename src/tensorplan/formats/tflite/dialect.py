@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tensorplan.formats.binding import Native
 from tensorplan.formats.tflite.bindings import builtin
-from tensorplan.formats.tflite.building import TfLiteBuilder
+from tensorplan.formats.tflite.encoder import TfliteEncoder
 from tensorplan.formats.tflite.writer import write
 from tensorplan.ir import Facts, Model, Node, Op
 from tensorplan.ops.custom import Opaque
@@ -17,8 +17,9 @@ from tensorplan.ops.views import View
 @dataclass(frozen=True)
 class Tflite:
     name = "tflite"
+    uses_tf32 = False
     suffix = ".tflite"
-    builder = TfLiteBuilder()
+    encoder = TfliteEncoder()
 
     def bind(self, node: Node) -> Op:
         spec = None if node.domain else builtin.bind(Native(node))

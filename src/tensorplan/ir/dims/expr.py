@@ -169,7 +169,15 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 def total(dims: Iterable[Dim]) -> Dim:
     """The sum, in time linear in the number of terms."""
-    counts = Counter(dims)
+    number, formulas = 0, list[Dim]()
+    for dim in dims:
+        if isinstance(dim, int):
+            number += dim
+        else:
+            formulas.append(dim)
+    if not formulas:
+        return number
+    counts = Counter([number, *formulas])
     if UNKNOWN in counts:
         return UNKNOWN
     return from_terms((m, k * count) for dim, count in counts.items() for m, k in terms_of(dim))

@@ -7,8 +7,8 @@ from tensorplan.ops.elementwise import Cast
 from tensorplan.ops.movement import Concat
 from tensorplan.ops.shapes import axes_of
 from tensorplan.ops.slicing import Slice
+from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, rule
-from tensorplan.rewrite.site import Match, Site
 
 _SIGNIFICAND_BITS = {DType.BFLOAT16: 8, DType.FLOAT16: 11, DType.FLOAT32: 24, DType.FLOAT64: 53}
 _MAX_JOINED = 64
@@ -26,9 +26,9 @@ def _holds(wide: DType, narrow: DType) -> bool:
 
 
 @rule(Cast)
-def merge_casts(site: Site, match: Match[Cast]) -> Replacement:
+def merge_casts(rewriter: Rewriter, match: Match[Cast]) -> Replacement:
     """Skips a cast that loses nothing before another, and names the type of a CastLike."""
-    inner, dtype = site.source(match.x, Cast), match.result.dtype
+    inner, dtype = rewriter.source(match.x, Cast), match.result.dtype
     if not (dtype.is_native or dtype is DType.BFLOAT16):
         return None
     if inner and _holds(between := inner.result.dtype, first := inner.facts[0].dtype):
@@ -36,8 +36,8 @@ def merge_casts(site: Site, match: Match[Cast]) -> Replacement:
             return inner.x
         # An integer that is out of range wraps, but what a float does then is not defined.
         if first.is_float == between.is_float or not dtype.is_integer:
-            return site.build(Cast.to(dtype), inner.x)
-    return site.build(Cast.to(dtype), match.x) if len(match.node.inputs) > 1 else None
+            return rewriter.build(Cast.to(dtype), inner.x)
+    return rewriter.build(Cast.to(dtype), match.x) if len(match.node.inputs) > 1 else None
 
 
 def _ranges(match: Match[Slice]) -> dict[int, tuple[int, ...]] | None:
@@ -54,14 +54,16 @@ def _ranges(match: Match[Slice]) -> dict[int, tuple[int, ...]] | None:
 
 
 @rule(Slice)
-def merge_slices(site: Site, match: Match[Slice]) -> Replacement:
+def merge_slices(rewriter: Rewriter, match: Match[Slice]) -> Replacement:
     """Makes one slice of two in a row along different axes."""
-    inner = site.source(match.x, Slice, sole=True)
+    inner = rewriter.source(match.x, Slice, sole=True)
     first, second = inner and _ranges(inner), inner and _ranges(match)
     if not (inner and first and second) or first.keys() & second.keys():
         return None
     rows = [(start, end, axis, step) for axis, (start, end, step) in (first | second).items()]
-    return site.build(Slice(), inner.x, *np.array(sorted(rows, key=lambda row: row[2]), np.int64).T)
+    return rewriter.build(
+        Slice(), inner.x, *np.array(sorted(rows, key=lambda row: row[2]), np.int64).T
+    )
 
 
 def _joined(match: Match[Concat] | None) -> tuple[int | None, list[Operand]]:
@@ -75,17 +77,17 @@ def _joined(match: Match[Concat] | None) -> tuple[int | None, list[Operand]]:
 
 
 @rule(Concat)
-def merge_concats(site: Site, match: Match[Concat]) -> Replacement:
+def merge_concats(rewriter: Rewriter, match: Match[Concat]) -> Replacement:
     """Makes one Concat of nested ones, and leaves out parts that are empty."""
     axis, given = _joined(match)
     if axis is None:
         return None
     parts: list[Operand] = []
     for part in given:
-        inner_axis, inner_parts = _joined(site.source(part, Concat, sole=True))
+        inner_axis, inner_parts = _joined(rewriter.source(part, Concat, sole=True))
         if inner_axis == axis:
             parts += inner_parts
-        elif site.fact(part).dim(axis) != 0:
+        elif rewriter.fact(part).dim(axis) != 0:
             parts.append(part)
     is_changed = parts and parts != given and len(parts) <= _MAX_JOINED
-    return site.build(Concat(axis), *parts) if is_changed else None
+    return rewriter.build(Concat(axis), *parts) if is_changed else None

@@ -7,12 +7,12 @@ from tensorplan.kernels.evaluation import evaluate
 from tensorplan.ops.movement import Movement
 from tensorplan.ops.sources import Constant
 from tensorplan.ops.views import View
+from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, Rounding, rule
-from tensorplan.rewrite.site import Match, Site
 
 
 @rule(Op, rounding=Rounding.OF_CONSTANTS)
-def fold_shapes(site: Site, match: Match[Op]) -> Replacement:
+def fold_shapes(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Replaces shape arithmetic, and other small results that inference knows, by constants."""
     if match.result.value is None or isinstance(match.spec, Constant):
         return None
@@ -21,17 +21,19 @@ def fold_shapes(site: Site, match: Match[Op]) -> Replacement:
 
 
 @rule(Op, rounding=Rounding.OF_CONSTANTS)
-def fold_constants(site: Site, match: Match[Op]) -> Replacement:
+def fold_constants(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Computes ops on constants now, unless the results would make the file larger."""
     spec, results = match.spec, match.results
     if not match.node.inputs or not all(fact.is_static and fact.dtype.bits for fact in results):
         return None
-    if (arrays := site.constants(match)) is None:
+    if (arrays := rewriter.constant_operands(match)) is None:
         return None
     dtypes = {fact.dtype for fact in (*match.facts, *results)} - {DType.ABSENT}
     if not isinstance(spec, Movement | View) and not all(dtype.is_native for dtype in dtypes):
         return None  # NumPy would not round as a runtime does
-    if not site.can_afford(sum(fact.nbytes for fact in results if isinstance(fact.nbytes, int))):
+    if not rewriter.can_afford(
+        sum(fact.nbytes for fact in results if isinstance(fact.nbytes, int))
+    ):
         return None
     with np.errstate(all="ignore"):
         try:

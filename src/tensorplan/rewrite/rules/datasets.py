@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 
+from tensorplan.editing import MatchFailure
 from tensorplan.ir import Graph, Node, Op, Operand, Request, Value
 from tensorplan.ops.datasets import (
     AUTOTUNE,
@@ -21,19 +22,19 @@ from tensorplan.ops.datasets import (
     Take,
 )
 from tensorplan.ops.views import Identity
+from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, rule
-from tensorplan.rewrite.site import DeclinedError, Match, Site
 
 _IDLE_COUNTS = {Prefetch: 0, Repeat: 1, Skip: 0, Take: -1}
 
 
 @rule(*_IDLE_COUNTS, Filter, Map)
-def drop_idle_stages(site: Site, match: Match[Stage]) -> Replacement:
+def drop_idle_stages(rewriter: Rewriter, match: Match[Stage]) -> Replacement:
     """Removes take(-1), skip(0), repeat(1), prefetch(0), and maps and filters that do nothing."""
     spec = match.spec
     if not isinstance(spec, Applying):
         return match.x if match.facts[1].item == _IDLE_COUNTS[type(spec)] else None
-    function = site.function_copy(match.node.bodies[0])
+    function = rewriter.function_copy(match.node.bodies[0])
     results = list(map(_origin, function.outputs))
     if isinstance(spec, Filter):
         is_idle = [value.data and value.data.fact.value for value in results] == [(True,)]
@@ -49,9 +50,9 @@ def _origin(value: Value) -> Value:
 
 
 @rule(Map)
-def fuse_maps(site: Site, match: Match[Map]) -> Replacement:
+def fuse_maps(rewriter: Rewriter, match: Match[Map]) -> Replacement:
     """Joins two maps in a row into one, which is parallel if either was."""
-    first = site.source(match.x, Map, sole=True)
+    first = rewriter.source(match.x, Map, sole=True)
     if first is None:
         return None
     calls = [_calls(each) for each in (first, match) if each.operands[1] is not None]
@@ -60,9 +61,9 @@ def fuse_maps(site: Site, match: Match[Map]) -> Replacement:
         return None
     most = np.array(AUTOTUNE if AUTOTUNE in calls else max(calls), np.int64) if calls else None
     operands = [first.x, most, *_captured(first), *_captured(match)]
-    function = _composed(site, first, match)
+    function = _composed(rewriter, first, match)
     return _built(
-        site,
+        rewriter,
         Map(ports=(), is_synchronous=is_synchronous),
         operands,
         function,
@@ -70,11 +71,11 @@ def fuse_maps(site: Site, match: Match[Map]) -> Replacement:
     )
 
 
-def _composed(site: Site, first: Match[Map], second: Match[Map]) -> Graph:
-    inner, outer = (site.function_copy(match.node.bodies[0]) for match in (first, second))
+def _composed(rewriter: Rewriter, first: Match[Map], second: Match[Map]) -> Graph:
+    inner, outer = (rewriter.function_copy(match.node.bodies[0]) for match in (first, second))
     components = second.spec.ports[0].parameters.count(None)
     if components != len(inner.outputs) or inner.feedback or outer.feedback:
-        raise DeclinedError
+        raise MatchFailure
     bound = dict(zip(outer.inputs, inner.outputs, strict=False))
     for node in outer.nodes:
         node.inputs = [value and bound.get(value, value) for value in node.inputs]
@@ -88,9 +89,9 @@ def _composed(site: Site, first: Match[Map], second: Match[Map]) -> Graph:
 
 
 @rule(Batch)
-def fuse_map_and_batch(site: Site, match: Match[Batch]) -> Replacement:
+def fuse_map_and_batch(rewriter: Rewriter, match: Match[Batch]) -> Replacement:
     """Joins a map and the batch after it, so that results are written straight into the batch."""
-    mapping = site.source(match.x, Map, sole=True)
+    mapping = rewriter.source(match.x, Map, sole=True)
     if mapping is None or mapping.spec.is_synchronous or isinstance(match.spec, MapAndBatch):
         return None
     _, size, drops = match.operands
@@ -98,37 +99,39 @@ def fuse_map_and_batch(site: Site, match: Match[Batch]) -> Replacement:
     calls = np.array(AUTOTUNE if mapping.operands[1] is None else _calls(mapping), np.int64)
     operands = [mapping.x, size, np.array(False) if drops is None else drops, calls]
     function, merged = mapping.node.bodies[0], [mapping.node, match.node]
-    return _built(site, MapAndBatch(ports=()), [*operands, *_captured(mapping)], function, merged)
+    return _built(
+        rewriter, MapAndBatch(ports=()), [*operands, *_captured(mapping)], function, merged
+    )
 
 
 @rule(MapAndBatch, minds_effects=True, on_request=True)
-def numa_map_and_batch(site: Site, match: Match[MapAndBatch]) -> Replacement:
+def numa_map_and_batch(rewriter: Rewriter, match: Match[MapAndBatch]) -> Replacement:
     """Makes each map-and-batch NUMA-aware. tensorplan runs the result; TensorFlow 2 does not."""
     if match.spec.is_numa_aware:
         return None
-    result = _respecified(site, match, replace(match.spec, is_numa_aware=True))
-    taken = {node.name for node in site.model.graph.nodes}
+    result = _respecified(rewriter, match, replace(match.spec, is_numa_aware=True))
+    taken = {node.name for node in rewriter.model.graph.nodes}
     names = (f"{match.node.name}_numa{number or ''}" for number in count())
-    site.drafts[-1].name = next(name for name in names if name not in taken)
-    site.drafts[-1].source = match.node.source  # so that all its attributes are written again
+    rewriter.nodes[-1].name = next(name for name in names if name not in taken)
+    rewriter.nodes[-1].source = match.node.source  # so that all its attributes are written again
     return result
 
 
 @rule(MapAndBatch, minds_effects=True)
-def upgrade_map_and_batch(site: Site, match: Match[MapAndBatch]) -> Replacement:
+def upgrade_map_and_batch(rewriter: Rewriter, match: Match[MapAndBatch]) -> Replacement:
     """Replaces TensorFlow 1's MapAndBatchDatasetV2 by the op that TensorFlow 2 runs."""
     is_outdated = match.spec.is_retired and not match.spec.is_numa_aware
-    return _respecified(site, match, match.spec) if is_outdated else None
+    return _respecified(rewriter, match, match.spec) if is_outdated else None
 
 
-def _respecified(site: Site, match: Match[MapAndBatch], spec: MapAndBatch) -> Value:
+def _respecified(rewriter: Rewriter, match: Match[MapAndBatch], spec: MapAndBatch) -> Value:
     operands = [*match.operands, *_captured(match)]
-    return _built(site, spec, operands, match.node.bodies[0], [match.node])
+    return _built(rewriter, spec, operands, match.node.bodies[0], [match.node])
 
 
 def _calls(match: Match[Map]) -> int:
     if not isinstance(calls := match.facts[1].item, int):
-        raise DeclinedError
+        raise MatchFailure
     return calls
 
 
@@ -138,10 +141,16 @@ def _captured(match: Match[Applying]) -> list[Operand]:
 
 
 def _built(
-    site: Site, spec: Op, operands: Sequence[Operand], function: Graph, merged: Sequence[Node]
+    rewriter: Rewriter,
+    spec: Op,
+    operands: Sequence[Operand],
+    function: Graph,
+    merged: Sequence[Node],
 ) -> Value:
-    results = [site.fact(merged[-1].outputs[0])]
-    request = Request(spec, operands, list(map(site.fact, operands)), results)
-    if (form := site.model.dialect.builder.stage(request, merged)) is None:
-        raise DeclinedError
-    return site.native(form, results, [function])[0]
+    from tensorplan.formats.tensorflow.stages import stage_op  # only that format has pipelines
+
+    results = [rewriter.fact(merged[-1].outputs[0])]
+    request = Request(spec, operands, list(map(rewriter.fact, operands)), results)
+    if (form := stage_op(request, merged)) is None:
+        raise MatchFailure
+    return rewriter.native(form, results, [function])[0]

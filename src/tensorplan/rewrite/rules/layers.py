@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorplan.editing import MatchFailure
 from tensorplan.ir import Array, Fact, Op, Operand, Value
 from tensorplan.ops.conv import Conv, Convolution
 from tensorplan.ops.elementwise import Elementwise
@@ -12,21 +13,21 @@ from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.movement import Pad, Transpose
 from tensorplan.ops.norm import BatchNorm, LayerNorm
 from tensorplan.ops.views import Unsqueeze, View
-from tensorplan.rewrite.rule import Replacement, Rounding, Stage, rule
+from tensorplan.rewrite.rewriter import Match, Rewriter
+from tensorplan.rewrite.rule import Phase, Replacement, Rounding, rule
 from tensorplan.rewrite.rules.no_ops import spans
 from tensorplan.rewrite.rules.transposes import order_of
 from tensorplan.rewrite.rules.views import ones_added, reshaped
-from tensorplan.rewrite.site import DeclinedError, Match, Site
 
 _MAX_MOVES = 4  # between a layer and a scale that is the same for all elements
 _MAX_SHIFT = 4096  # a larger one rounds away what it is added to, which may be its purpose
 
 
-@rule(Conv, stage=Stage.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
-def fold_padding(site: Site, match: Match[Conv]) -> Replacement:
+@rule(Conv, phase=Phase.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
+def fold_padding(rewriter: Rewriter, match: Match[Conv]) -> Replacement:
     """Moves zero padding into the convolution that follows it."""
-    view, window = site.source(match.x, View), match.spec.window
-    pad = site.source(view.x if view else match.x, Pad)
+    view, window = rewriter.source(match.x, View), match.spec.window
+    pad = rewriter.source(view.x if view else match.x, Pad)
     if pad is None or pad.spec.mode != "constant" or window.same:
         return None
     fill, amounts = pad.facts[2], pad.spec.amounts(pad.facts)
@@ -35,12 +36,12 @@ def fold_padding(site: Site, match: Match[Conv]) -> Replacement:
     x = pad.x
     if view:  # a 1-D convolution, exported as a 2-D one
         added = view.result.is_known and ones_added(pad.result.shape or (), view.result.shape or ())
-        if not added or site.uses(view.output) > 1:
+        if not added or rewriter.uses(view.output) > 1:
             return None
         for axis in added:
             amounts.insert(axis, (0, 0))
         shape = Unsqueeze().shape([pad.facts[0], Fact.vector(added)])
-        x = reshaped(site, x, tuple(shape)) if shape else None
+        x = reshaped(rewriter, x, tuple(shape)) if shape else None
     before, after = (window.split(side) for side in zip(*amounts, strict=True))
     if {before.batch, before.channels, after.batch, after.channels} != {0}:
         return None
@@ -51,11 +52,11 @@ def fold_padding(site: Site, match: Match[Conv]) -> Replacement:
             return None
         pads.append((first + own_first, last + own_last))
     spec = replace(match.spec, window=replace(window, pads=tuple(pads)), wiring=None)
-    return None if x is None else site.build(spec, x, *match.operands[1:])
+    return None if x is None else rewriter.build(spec, x, *match.operands[1:])
 
 
-@rule(MatMul, stage=Stage.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
-def fold_transposes(site: Site, match: Match[MatMul]) -> Replacement:
+@rule(MatMul, phase=Phase.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
+def fold_transposes(rewriter: Rewriter, match: Match[MatMul]) -> Replacement:
     """Lets a matrix product transpose its own operand, as Gemm does."""
     spec = match.spec
     flipped = (
@@ -63,25 +64,25 @@ def fold_transposes(site: Site, match: Match[MatMul]) -> Replacement:
         replace(spec, transpose_b=not spec.transpose_b, wiring=None),
     )
     for place, spec in enumerate(flipped):
-        inner = site.source(match.operands[place], Transpose, sole=True)
+        inner = rewriter.source(match.operands[place], Transpose, sole=True)
         order = order_of(inner)
         if inner and order and order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]:
             operands = [*match.operands[:place], inner.x, *match.operands[place + 1 :]]
-            if found := site.attempt(spec, *operands):
+            if found := rewriter.attempt(spec, *operands):
                 return found
     return None
 
 
-@rule(Elementwise, stage=Stage.FUSE)
-def fuse_activations(site: Site, match: Match[Elementwise]) -> Replacement:
+@rule(Elementwise, phase=Phase.FUSE)
+def fuse_activations(rewriter: Rewriter, match: Match[Elementwise]) -> Replacement:
     """Makes ReLU and ReLU6 part of the op before them, in formats whose ops have a place for it."""
     if match.spec.function not in ("relu", "relu6"):
         return None
-    inner = site.source(match.x, Op, sole=True)
+    inner = rewriter.source(match.x, Op, sole=True)
     if inner is None or not isinstance(inner.spec, Convolution | MatMul | Elementwise):
         return None
     spec = replace(inner.spec, activation=match.spec.function, wiring=None)
-    return site.build(spec, *inner.operands)
+    return rewriter.build(spec, *inner.operands)
 
 
 class _Affine(NamedTuple):
@@ -92,31 +93,33 @@ class _Affine(NamedTuple):
     shift: Array
 
 
-@rule(Elementwise, BatchNorm, stage=Stage.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
-def fold_scale_and_bias(site: Site, match: Match[Op]) -> Replacement:
+@rule(Elementwise, BatchNorm, phase=Phase.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
+def fold_scale_and_bias(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Folds batch norm, and constant scales and shifts, into the weights and bias before them."""
     dtype = match.result.dtype
-    if not (dtype.is_float and dtype.is_native and (affine := _affine(site, match))):
+    if not (dtype.is_float and dtype.is_native and (affine := _affine(rewriter, match))):
         return None
     x, moves = affine.x, list[Match[Op]]()
     while affine.scale.size == affine.shift.size == 1 and len(moves) < _MAX_MOVES:
-        if not (move := site.source(x, View, Transpose, sole=True)):
+        if not (move := rewriter.source(x, View, Transpose, sole=True)):
             break
         x = move.x
         moves.append(move)
         affine = _Affine(x, affine.scale.reshape(()), affine.shift.reshape(()))
-    result = _folded(site, affine, is_norm=isinstance(match.spec, BatchNorm))
+    result = _folded(rewriter, affine, is_norm=isinstance(match.spec, BatchNorm))
     for moved in reversed(moves):
-        result = site.rewired(moved, moved.x, result)
+        result = rewriter.rewired(moved, moved.x, result)
     # `fuse-activations` then puts it on the layer.
     activation = match.spec.activation
-    return site.build(Elementwise(activation), result) if activation else result
+    return rewriter.build(Elementwise(activation), result) if activation else result
 
 
-def _affine(site: Site, match: Match[Op]) -> _Affine | None:
+def _affine(rewriter: Rewriter, match: Match[Op]) -> _Affine | None:
     spec, one, zero = match.spec, np.array(1.0), np.array(0.0)
     if isinstance(spec, BatchNorm):
-        arrays = [a for operand in match.operands[1:] if (a := site.constant(operand)) is not None]
+        arrays = [
+            a for operand in match.operands[1:] if (a := rewriter.constant(operand)) is not None
+        ]
         rank = match.result.rank
         if spec.training or len(arrays) < 4 or not rank or rank < 2:
             return None
@@ -127,7 +130,7 @@ def _affine(site: Site, match: Match[Op]) -> _Affine | None:
     if spec.function not in ("add", "sub", "mul", "div") or len(match.operands) != 2:
         return None
     for place in (1, 0):
-        array, x = site.constant(match.operands[place]), match.operands[1 - place]
+        array, x = rewriter.constant(match.operands[place]), match.operands[1 - place]
         if array is None or not spans(match.facts[1 - place], match.facts[place]):
             continue
         if sum(dim != 1 for dim in array.shape) > 1:
@@ -145,21 +148,21 @@ def _affine(site: Site, match: Match[Op]) -> _Affine | None:
     return None
 
 
-def _folded(site: Site, affine: _Affine, is_norm: bool) -> Value:
+def _folded(rewriter: Rewriter, affine: _Affine, is_norm: bool) -> Value:
     """The layer that gives `affine.x`, with the scale and the shift in it."""
     x, outer_bias = affine.x, np.array(0.0)
     # Where a format's op has no bias, the bias is the next node.
-    total = site.function(x, "add")
-    if biased := total and _affine(site, total):
+    total = rewriter.function(x, "add")
+    if biased := total and _affine(rewriter, total):
         x, outer_bias = biased.x, biased.shift
-    layer = site.source(x, Op, sole=True)
+    layer = rewriter.source(x, Op, sole=True)
     if layer is None or not isinstance(layer.spec, Convolution | MatMul | LayerNorm):
-        raise DeclinedError
+        raise MatchFailure
     _, old_weights, old_bias, *others = layer.operands
-    weights = site.constant(old_weights)
-    bias = np.array(0.0) if old_bias is None else site.constant(old_bias)
+    weights = rewriter.constant(old_weights)
+    bias = np.array(0.0) if old_bias is None else rewriter.constant(old_bias)
     if weights is None or bias is None or weights.dtype != layer.result.dtype.numpy:
-        raise DeclinedError
+        raise MatchFailure
     axis, by_channel = _channels(layer, weights)
     scale, shift, outer_bias = (_along(a, axis) for a in (affine.scale, affine.shift, outer_bias))
     is_scaled = bool(np.any(scale != 1))
@@ -167,25 +170,25 @@ def _folded(site: Site, affine: _Affine, is_norm: bool) -> Value:
     if is_scaled and (scale.size == 1 or by_channel):
         new_weights = _scaled(weights, scale.reshape(by_channel if scale.size > 1 else ()))
     elif is_scaled:
-        raise DeclinedError
+        raise MatchFailure
 
     kept = (bias + outer_bias) * scale
     summed = _narrowed(kept + shift, weights)
     if shift.any() and np.all(summed == _narrowed(kept, weights)):
-        raise DeclinedError  # a small constant would be lost
+        raise MatchFailure  # a small constant would be lost
     spec = replace(layer.spec, wiring=None)
     if old_bias is None and not summed.any():
-        return site.build(spec, layer.x, new_weights, None, *others)
+        return rewriter.build(spec, layer.x, new_weights, None, *others)
     channels = layer.result.dim(axis)
     if not isinstance(channels, int):
-        raise DeclinedError
+        raise MatchFailure
     summed = summed + np.zeros(weights.shape if spec.arity == 3 else channels, weights.dtype)
-    if fused := site.attempt(spec, layer.x, new_weights, summed, *others):
+    if fused := rewriter.attempt(spec, layer.x, new_weights, summed, *others):
         return fused
     if not (biased or is_norm):
-        raise DeclinedError  # it would take as many nodes as it does now
-    product = site.build(spec, layer.x, new_weights, None, *others)
-    return site.build(
+        raise MatchFailure  # it would take as many nodes as it does now
+    product = rewriter.build(spec, layer.x, new_weights, None, *others)
+    return rewriter.build(
         Elementwise("add"), product, summed.reshape(summed.shape + (1,) * (-1 - axis))
     )
 
@@ -197,7 +200,7 @@ def _channels(layer: Match[Op], weights: Array) -> tuple[int, tuple[int, ...] | 
         return -1, (-1,)
     if isinstance(spec, MatMul):
         if weights.ndim < 2:
-            raise DeclinedError
+            raise MatchFailure
         return -1, (-1, 1) if spec.transpose_b else (-1,)
     assert isinstance(spec, Convolution)
     outputs, inputs = spec.filter.value
@@ -211,7 +214,7 @@ def _channels(layer: Match[Op], weights: Array) -> tuple[int, tuple[int, ...] | 
 def _along(array: Array, axis: int) -> Array:
     """A constant's one number for each channel, or for all of them."""
     if array.size > 1 and (array.ndim < -axis or array.shape[axis] != array.size):
-        raise DeclinedError
+        raise MatchFailure
     return array.ravel()
 
 
@@ -219,7 +222,7 @@ def _narrowed(array: Array, like: Array) -> Array:
     with np.errstate(all="ignore"):
         narrow = array.astype(like.dtype)
     if not np.isfinite(narrow).all():
-        raise DeclinedError
+        raise MatchFailure
     return narrow
 
 
@@ -229,5 +232,5 @@ def _scaled(weights: Array, scale: Array) -> Array:
     flushed = np.abs(scaled) < limits.smallest_normal
     old, factors = weights[flushed], np.broadcast_to(scale, weights.shape)[flushed]
     if np.any((np.abs(old) >= limits.smallest_normal) & (np.abs(factors) < 1) & (factors != 0)):
-        raise DeclinedError
+        raise MatchFailure
     return scaled

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorplan.ir import DType, Effect, Fact, Form, Op, Operand
+from tensorplan.ir import DType, Effect, Fact, NativeOp, Op, Operand
 from tensorplan.ir.dims import at_least
 from tensorplan.ops.elementwise import Cast, Clip, Dropout, Elementwise, Where
 from tensorplan.ops.functions import FUNCTIONS
@@ -13,8 +13,8 @@ from tensorplan.ops.shapes import broadcast
 from tensorplan.ops.slicing import OPEN, Slice
 from tensorplan.ops.sources import Fill
 from tensorplan.ops.views import Identity, View
+from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, rule
-from tensorplan.rewrite.site import Match, Site
 
 # The element that changes nothing, and the places where it may stand.
 _NEUTRAL = {
@@ -36,7 +36,7 @@ _BROADCASTING = {
     *(Concat, Expand, Pad, Slice, Split, Tile, Transpose),
     minds_effects=True,
 )
-def no_ops(site: Site, match: Match[Op]) -> Replacement:
+def no_ops(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Removes Identity, Dropout at inference, x * 1, a Reshape to the same shape, and the like."""
     spec, facts = match.spec, match.facts
     if isinstance(spec, Dropout):
@@ -48,9 +48,9 @@ def no_ops(site: Site, match: Match[Op]) -> Replacement:
             is_unbounded = not spec.parameters and not any(fact.present for fact in facts[1:])
             is_no_op = is_unbounded and facts[0].dtype.is_integer  # it makes infinity finite
         case Elementwise():
-            return _unchanged_operand(site, match, spec.function)
+            return _unchanged_operand(rewriter, match, spec.function)
         case Where():
-            return _chosen_operand(site, match)
+            return _chosen_operand(rewriter, match)
         case Identity() | Split(count=1):
             is_no_op = True
         case Cast():
@@ -97,17 +97,17 @@ def spans(x: Fact, other: Fact) -> bool:
     return len(other.shape) <= len(x.shape) and is_covered
 
 
-def _unchanged_operand(site: Site, match: Match[Op], function: str) -> Operand:
+def _unchanged_operand(rewriter: Rewriter, match: Match[Op], function: str) -> Operand:
     operands, facts = match.operands, match.facts
     if len(operands) == 1:
-        inner = site.function(operands[0], function, sole=False)
+        inner = rewriter.function(operands[0], function, sole=False)
         if inner and function in _SELF_INVERSE:
             return inner.x
         is_no_op = FUNCTIONS[function].operands is None or (inner and function in _IDEMPOTENT)
         return operands[0] if is_no_op else None
     neutral, places = _NEUTRAL.get(function, (0, ()))
     for place in places if len(operands) == 2 else ():
-        array = site.constant(operands[place])
+        array = rewriter.constant(operands[place])
         if array is None or not array.size or array.flat[0] != neutral:
             continue
         if spans(facts[1 - place], facts[place]) and np.all(array == neutral):
@@ -115,8 +115,8 @@ def _unchanged_operand(site: Site, match: Match[Op], function: str) -> Operand:
     return None
 
 
-def _chosen_operand(site: Site, match: Match[Op]) -> Operand:
-    condition = site.constant(match.x)
+def _chosen_operand(rewriter: Rewriter, match: Match[Op]) -> Operand:
+    condition = rewriter.constant(match.x)
     if condition is None or condition.any() != condition.all():
         return None
     chosen = 1 if condition.all() else 2
@@ -125,27 +125,27 @@ def _chosen_operand(site: Site, match: Match[Op]) -> Operand:
 
 
 @rule(Recurrent, reads_spec=False)
-def drop_zero_states(site: Site, match: Match[Recurrent]) -> Replacement:
+def drop_zero_states(rewriter: Rewriter, match: Match[Recurrent]) -> Replacement:
     """Leaves out a recurrent layer's first state where it is zeros, as that is the default."""
     node, optional = match.node, match.spec.optional_states
     inputs = [
-        None if at in optional and _is_zeros(site, value) else value
+        None if at in optional and _is_zeros(rewriter, value) else value
         for at, value in enumerate(node.inputs)
     ]
     if inputs == node.inputs:
         return None
-    return site.native(Form(node.op, inputs, node.attributes, node.domain), match.results)
+    return rewriter.native(NativeOp(node.op, inputs, node.attributes, node.domain), match.results)
 
 
-def _is_zeros(site: Site, x: Operand) -> bool:
-    while moved := site.source(x, View, Slice, Expand, Fill):
+def _is_zeros(rewriter: Rewriter, x: Operand) -> bool:
+    while moved := rewriter.source(x, View, Slice, Expand, Fill):
         (x,) = moved.operands[moved.spec.data]
-    array = site.constant(x)
+    array = rewriter.constant(x)
     return array is not None and not array.any()
 
 
 @rule(Elementwise, Where)
-def drop_broadcasts(site: Site, match: Match[Elementwise | Where]) -> Replacement:
+def drop_broadcasts(rewriter: Rewriter, match: Match[Elementwise | Where]) -> Replacement:
     """Removes an Expand, or a filled tensor, before an op that would broadcast anyway."""
     spec = match.spec
     if not (
@@ -153,14 +153,14 @@ def drop_broadcasts(site: Site, match: Match[Elementwise | Where]) -> Replacemen
     ):
         return None
     for operand in match.operands:
-        if repeated := site.source(operand, Expand, Fill):
+        if repeated := rewriter.source(operand, Expand, Fill):
             (part,) = repeated.operands[repeated.spec.data]
             if isinstance(part, np.ndarray):
                 part = part.reshape(())
             shapes = (
-                site.fact(part if other is operand else other).shape for other in match.operands
+                rewriter.fact(part if other is operand else other).shape for other in match.operands
             )
             is_same = match.result.is_known and broadcast(*shapes) == match.result.shape
             if part is not None and is_same:
-                return site.rewired(match, operand, part)
+                return rewriter.rewired(match, operand, part)
     return None

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorplan.editing import MatchFailure
 from tensorplan.ir import Operand
 from tensorplan.ops.elementwise import AddBias, Cast, Clip, Elementwise
 from tensorplan.ops.movement import Transpose
 from tensorplan.ops.shapes import axes_of
 from tensorplan.ops.views import Reshape, View
+from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, rule
 from tensorplan.rewrite.rules.views import reshaped
-from tensorplan.rewrite.site import DeclinedError, Match, Site
 
 _MAX_NODES_BETWEEN = 8
 
@@ -25,27 +26,27 @@ def order_of(match: Match[Transpose] | None) -> list[int] | None:
     return axes_of(order.ints, len(order.ints)) if order.ints else None
 
 
-def transposed(site: Site, x: Operand, order: Sequence[int]) -> Operand:
+def transposed(rewriter: Rewriter, x: Operand, order: Sequence[int]) -> Operand:
     if list(order) == sorted(order):
         return x
-    return site.build(Transpose(), x, np.array(order, np.int64))
+    return rewriter.build(Transpose(), x, np.array(order, np.int64))
 
 
 @rule(Transpose)
-def merge_transposes(site: Site, match: Match[Transpose]) -> Replacement:
+def merge_transposes(rewriter: Rewriter, match: Match[Transpose]) -> Replacement:
     """Makes one transpose, or none, of two in a row."""
-    inner = site.source(match.x, Transpose)
+    inner = rewriter.source(match.x, Transpose)
     first, second = order_of(inner), order_of(match)
     if inner is None or first is None or second is None:
         return None
-    return transposed(site, inner.x, [first[axis] for axis in second])
+    return transposed(rewriter, inner.x, [first[axis] for axis in second])
 
 
 @rule(Reshape)
-def hoist_transposes(site: Site, match: Match[Reshape]) -> Replacement:
+def hoist_transposes(rewriter: Rewriter, match: Match[Reshape]) -> Replacement:
     """Transposes the last axes in place, where a graph flattens the others before and after."""
-    middle = site.source(match.x, Transpose, sole=True)
-    inner, order = site.source(middle.x, View) if middle else None, order_of(middle)
+    middle = rewriter.source(match.x, Transpose, sole=True)
+    inner, order = rewriter.source(middle.x, View) if middle else None, order_of(middle)
     if inner is None or order is None or not (inner.result.is_known and match.result.is_known):
         return None
     whole, flat = inner.facts[0].shape or (), inner.result.shape or ()
@@ -54,36 +55,40 @@ def hoist_transposes(site: Site, match: Match[Reshape]) -> Replacement:
         return None
     lead = len(whole) - moved
     hoisted = [*range(lead), *(axis + len(whole) - len(flat) for axis in order[-moved:])]
-    return reshaped(site, transposed(site, inner.x, hoisted), match.result.shape or ())
+    return reshaped(rewriter, transposed(rewriter, inner.x, hoisted), match.result.shape or ())
 
 
 @rule(Transpose)
-def cancel_transposes(site: Site, match: Match[Transpose]) -> Replacement:
+def cancel_transposes(rewriter: Rewriter, match: Match[Transpose]) -> Replacement:
     """Removes a transpose and its inverse from around elementwise ops."""
-    if (order := order_of(match)) is None or not site.source(match.x, Elementwise, Cast, sole=True):
+    if (order := order_of(match)) is None or not rewriter.source(
+        match.x, Elementwise, Cast, sole=True
+    ):
         return None
     inverse, budget = np.argsort(order).tolist(), iter(range(_MAX_NODES_BETWEEN))
 
     def moved(x: Operand) -> Operand:
         """`x` transposed, without a node for that."""
-        if (inner := site.source(x, Transpose)) and order_of(inner) == inverse:
+        if (inner := rewriter.source(x, Transpose)) and order_of(inner) == inverse:
             return inner.x
-        if x is None or site.fact(x).rank == 0:
+        if x is None or rewriter.fact(x).rank == 0:
             return x
-        if (array := site.constant(x)) is not None and array.ndim <= len(order):
+        if (array := rewriter.constant(x)) is not None and array.ndim <= len(order):
             return array.reshape((1,) * (len(order) - array.ndim) + array.shape).transpose(order)
-        between = site.source(x, Elementwise, Cast, sole=True)
+        between = rewriter.source(x, Elementwise, Cast, sole=True)
         if (
             not between
             or isinstance(between.spec, AddBias)
             or between.result.rank != len(order)
             or next(budget, None) is None
         ):
-            raise DeclinedError
+            raise MatchFailure
         data, *others = between.node.inputs
         # Runtimes take a Clip's bound of shape [1] as a scalar, but not one with more axes.
         stay = isinstance(between.spec, Clip) and all(f.size in (0, 1) for f in between.facts[1:])
         is_setting = stay or isinstance(between.spec, Cast)
-        return site.rebuilt(between, [moved(data), *(others if is_setting else map(moved, others))])
+        return rewriter.rebuilt(
+            between, [moved(data), *(others if is_setting else map(moved, others))]
+        )
 
     return moved(match.x)

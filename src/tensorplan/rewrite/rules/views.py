@@ -8,26 +8,26 @@ from tensorplan.ir import UNKNOWN, Dim, Op, Operand, Shape, Value
 from tensorplan.ir.dims import at_least
 from tensorplan.ops.movement import Transpose
 from tensorplan.ops.views import Identity, Reshape, Squeeze, Unsqueeze, View
+from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, rule
-from tensorplan.rewrite.site import Match, Site
 
 _MAX_CHAIN = 8
 
 
-def reshaped(site: Site, x: Operand, shape: Shape) -> Value | None:
+def reshaped(rewriter: Rewriter, x: Operand, shape: Shape) -> Value | None:
     """`x` in `shape`, by at most one node whose settings are constants."""
-    old = site.fact(x).shape
+    old = rewriter.fact(x).shape
     if isinstance(x, Value) and old == shape and UNKNOWN not in shape:
         return x
     for spec in (Reshape(zero_copies=True), Reshape()):
         target = _target(old if spec.zero_copies else None, shape)
-        if target is not None and (found := site.attempt(spec, x, np.array(target, np.int64))):
+        if target is not None and (found := rewriter.attempt(spec, x, np.array(target, np.int64))):
             return found
     if old is not None and UNKNOWN not in old:
         if added := ones_added(old, shape):
-            return site.attempt(Unsqueeze(), x, np.array(added, np.int64))
+            return rewriter.attempt(Unsqueeze(), x, np.array(added, np.int64))
         if dropped := ones_added(shape, old):
-            return site.attempt(Squeeze(), x, np.array(dropped, np.int64))
+            return rewriter.attempt(Squeeze(), x, np.array(dropped, np.int64))
     return None
 
 
@@ -70,28 +70,32 @@ def is_view(match: Match[Op]) -> bool:
     return moved == sorted(moved)
 
 
-def _origins(site: Site, x: Operand) -> Iterator[Operand]:
+def _origins(rewriter: Rewriter, x: Operand) -> Iterator[Operand]:
     """The tensors that `x` is a view of, nearest first."""
     for _ in range(_MAX_CHAIN):
-        inner = site.source(x, Op)
+        inner = rewriter.source(x, Op)
         if inner is None or not is_view(inner):
             return
         yield (x := inner.x)
 
 
 @rule(View, Transpose)
-def merge_views(site: Site, match: Match[Op]) -> Replacement:
+def merge_views(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Makes one node, or none, of a chain of Reshape, Flatten, Squeeze and Unsqueeze."""
     shape = match.result.shape
     if isinstance(match.spec, Identity) or not is_view(match):
         return None
-    origins = list(_origins(site, match.x))
+    origins = list(_origins(rewriter, match.x))
     for origin in reversed(origins) if shape is not None else ():
-        if shape is not None and (found := reshaped(site, origin, shape)):
+        if shape is not None and (found := reshaped(rewriter, origin, shape)):
             return found
     if origins and isinstance(match.spec, Reshape):
         target = match.facts[1].elements
-        has_no_zero = target is not None and all(d == -1 or at_least(d, 1) for d in target)
-        if has_no_zero or not match.spec.zero_copies:
-            return site.rewired(match, match.x, origins[-1])
+        if target is None:
+            return None
+        # A 0 makes the result depend on the operand's shape, if it copies a dim or is beside a -1.
+        has_no_zero = all(dim == -1 or at_least(dim, 1) for dim in target)
+        is_literal = not match.spec.zero_copies and all(at_least(dim, 0) for dim in target)
+        if has_no_zero or is_literal:
+            return rewriter.rewired(match, match.x, origins[-1])
     return None

@@ -9,27 +9,26 @@ from scipy.optimize import minimize_scalar
 
 from tensorplan.cost.device import Device, matrix_peak
 from tensorplan.cost.latency.calibration import Calibration, Runtime
-from tensorplan.cost.latency.demands import Demand, demands_of
+from tensorplan.cost.latency.features import KernelFeatures, probe_features
 from tensorplan.cost.latency.fitting import Sample, fit
-from tensorplan.cost.latency.storage import built_in_rules
-from tensorplan.cost.rows import rows_of
 from tensorplan.errors import blaming
 from tensorplan.ir import Array
+from tensorplan.lowering.storage import built_in_rules
 from tensorplan.runtime.calibration.tables import Case, Entry
 
 _rules = cache(built_in_rules)
 
 
 def fitted_gpu(nominal: Device, entries: Iterable[Entry], runtime: Runtime) -> Device:
-    kernels = fit([Sample(demands_for(case), ns) for case, ns in entries])
+    kernels = fit([Sample(features_for(case), ns) for case, ns in entries])
     return replace(nominal, calibration=Calibration(runtime, _rules("eager"), kernels))
 
 
 @cache
-def demands_for(case: Case) -> Sequence[Demand]:
+def features_for(case: Case) -> Sequence[KernelFeatures]:
     with blaming(f"{case.op} at {', '.join(map(str, case.sizes))}"):
         probe = case.probe()
-    return demands_of(probe, rows_of(probe), _rules("eager"), threads=1)
+    return probe_features(probe, _rules("eager"), threads=1)
 
 
 def borrowed(target: Device, donors: Sequence[tuple[Device, Sequence[Entry]]]) -> list[Entry]:
@@ -41,7 +40,7 @@ def borrowed(target: Device, donors: Sequence[tuple[Device, Sequence[Entry]]]) -
     """
     devices, entries = zip(*((d, entry) for d, own in donors for entry in own), strict=True)
     cases, times = [entry.case for entry in entries], np.array([entry.ns for entry in entries])
-    counts = [demands_for(case)[0].rows[0].count for case in cases]
+    counts = [features_for(case)[0].instances[0].counts for case in cases]
     flops, moved = np.array([(2 * count.macs, count.bytes) for count in counts], float).T
     numbers = {case: number for number, case in enumerate(dict.fromkeys(cases))}
     groups = np.array([numbers[case] for case in cases])

@@ -9,195 +9,195 @@ from math import prod
 from typing import TypeAlias
 
 from tensorplan.ir import Value
-from tensorplan.runtime.calibration.sketch import Sketch
+from tensorplan.runtime.calibration.graph_builder import GraphBuilder
 
 Outputs: TypeAlias = Sequence[Value]
 Layer: TypeAlias = Callable[[Value], Value]
 
 
-def channel_count(s: Sketch, most: int = 1024) -> int:
+def channel_count(g: GraphBuilder, most: int = 1024) -> int:
     """Mostly round, as designers choose them."""
-    return s.between(6, most, s.pick(1, 4, 8, 8, 8, 16, 16, 32))
+    return g.between(6, most, g.pick(1, 4, 8, 8, 8, 16, 16, 32))
 
 
-def an_image(s: Sketch, channels: int | None = None) -> Value:
-    height = s.between(3, 200)
-    width = height if s.chance(0.6) else s.between(3, 300)
-    return s.image(s.pick(1, 1, 1, 1, 2, 4), channels or channel_count(s), height, width)
+def an_image(g: GraphBuilder, channels: int | None = None) -> Value:
+    height = g.between(3, 200)
+    width = height if g.chance(0.6) else g.between(3, 300)
+    return g.image(g.pick(1, 1, 1, 1, 2, 4), channels or channel_count(g), height, width)
 
 
-def an_activation(s: Sketch) -> Layer:
+def an_activation(g: GraphBuilder) -> Layer:
     def written_out(x: Value) -> Value:  # hard swish, as exporters without that op write it
-        return s.apply("div", s.apply("mul", x, s.apply("relu6", s.apply("add", x, 3))), 6)
+        return g.apply("div", g.apply("mul", x, g.apply("relu6", g.apply("add", x, 3))), 6)
 
     def prelu(x: Value) -> Value:
-        return s.apply("prelu", x, s.weights(*s.laid_out(1, s.channels(x), 1, 1)[1:]))
+        return g.apply("prelu", x, g.weights(*g.laid_out(1, g.channels(x), 1, 1)[1:]))
 
     def swish(x: Value) -> Value:
-        return s.apply("mul", x, s.apply("sigmoid", x))
+        return g.apply("mul", x, g.apply("sigmoid", x))
 
-    name = s.pick("relu", "relu", "relu6", "hard_swish", "leaky_relu", "gelu")
-    if s.is_quantized:
-        return s.pick(lambda x: x, lambda x: x, lambda x: x, swish)
-    return s.pick(written_out, written_out, prelu, swish, *[lambda x: s.apply(name, x)] * 4)
+    name = g.pick("relu", "relu", "relu6", "hard_swish", "leaky_relu", "gelu")
+    if g.is_quantized:
+        return g.pick(lambda x: x, lambda x: x, lambda x: x, swish)
+    return g.pick(written_out, written_out, prelu, swish, *[lambda x: g.apply(name, x)] * 4)
 
 
-def convolutions(s: Sketch) -> Outputs:
-    x, window = an_image(s), s.pick(1, 1, 1, 3, 3, 3, 5)
-    for _ in range(s.between(2, 5)):
-        x = s.conv(x, channel_count(s), (window, window), s.pick(1, 1, 1, 1, 2))
+def convolutions(g: GraphBuilder) -> Outputs:
+    x, window = an_image(g), g.pick(1, 1, 1, 3, 3, 3, 5)
+    for _ in range(g.between(2, 5)):
+        x = g.conv(x, channel_count(g), (window, window), g.pick(1, 1, 1, 1, 2))
     return [x]
 
 
-def narrow_convolutions(s: Sketch) -> Outputs:
+def narrow_convolutions(g: GraphBuilder) -> Outputs:
     """Few channels on one side, as in a first or a last layer, and windows of any shape."""
-    x = an_image(s, s.between(1, 40))
-    for _ in range(s.between(1, 2)):
-        window = s.pick(1, 3, 3, 5, 7), s.between(1, 48) | 1
-        window = s.pick(window, window[:1] * 2)
-        x = s.conv(x, s.between(1, 64), window, s.pick(1, 1, 2, 3))
+    x = an_image(g, g.between(1, 40))
+    for _ in range(g.between(1, 2)):
+        window = g.pick(1, 3, 3, 5, 7), g.between(1, 48) | 1
+        window = g.pick(window, window[:1] * 2)
+        x = g.conv(x, g.between(1, 64), window, g.pick(1, 1, 2, 3))
     return [x]
 
 
-def stem(s: Sketch) -> Outputs:
-    window, stride = s.pick((3, 1), (3, 2), (3, 2), (5, 2), (7, 2), (4, 4), (16, 16))
-    side = s.between(32, 512, 16)
-    x = s.image(1, s.pick(1, 3, 3, 3), side, side)
-    return [s.global_pool(s.conv(x, channel_count(s, 24 * window), (window, window), stride))]
+def stem(g: GraphBuilder) -> Outputs:
+    window, stride = g.pick((3, 1), (3, 2), (3, 2), (5, 2), (7, 2), (4, 4), (16, 16))
+    side = g.between(32, 512, 16)
+    x = g.image(1, g.pick(1, 3, 3, 3), side, side)
+    return [g.global_pool(g.conv(x, channel_count(g, 24 * window), (window, window), stride))]
 
 
-def filter_bank(s: Sketch) -> Outputs:
+def filter_bank(g: GraphBuilder) -> Outputs:
     """Long windows along a signal."""
-    x = s.image(1, 1, 1, s.between(600, 60_000))
-    window = s.between(16, 512)
-    return [s.conv(x, s.between(1, 256), (1, window + 1), s.between(1, window / 2))]
+    x = g.image(1, 1, 1, g.between(600, 60_000))
+    window = g.between(16, 512)
+    return [g.conv(x, g.between(1, 256), (1, window + 1), g.between(1, window / 2))]
 
 
-def depthwise(s: Sketch) -> Outputs:
-    x, window = an_image(s), s.pick(3, 3, 3, 5, 5, 7)
-    for _ in range(s.between(2, 6)):
-        x = s.conv(x, s.channels(x), (window, window), s.pick(1, 1, 1, 2), s.channels(x))
+def depthwise(g: GraphBuilder) -> Outputs:
+    x, window = an_image(g), g.pick(3, 3, 3, 5, 5, 7)
+    for _ in range(g.between(2, 6)):
+        x = g.conv(x, g.channels(x), (window, window), g.pick(1, 1, 1, 2), g.channels(x))
     return [x]
 
 
-def grouped(s: Sketch) -> Outputs:
-    groups = s.pick(2, 4, 8, 32)
-    x = an_image(s, groups * s.pick(4, 8, 16, 32, 64))
+def grouped(g: GraphBuilder) -> Outputs:
+    groups = g.pick(2, 4, 8, 32)
+    x = an_image(g, groups * g.pick(4, 8, 16, 32, 64))
     for _ in range(2):
-        x = s.conv(x, s.channels(x), (3, 3), groups=groups)
+        x = g.conv(x, g.channels(x), (3, 3), groups=groups)
     return [x]
 
 
-def separable_blocks(s: Sketch) -> Outputs:
-    x, activate = an_image(s, channel_count(s, 256)), an_activation(s)
-    for _ in range(s.between(1, 5)):
-        wide, window = s.channels(x) * s.pick(1, 1, 2, 4, 6), s.pick(3, 3, 5)
-        y = x if wide == s.channels(x) else activate(s.conv(x, wide, (1, 1)))
-        y = activate(s.conv(y, wide, (window, window), groups=wide))
-        if s.chance(0.3):
-            squeezed = s.apply("relu", s.conv(s.global_pool(y), wide // 4, (1, 1)))
-            y = s.apply("mul", y, s.apply("sigmoid", s.conv(squeezed, wide, (1, 1))))
-        y = s.conv(y, s.channels(x), (1, 1))
-        x = s.apply("add", x, y) if s.chance(0.6) else y
+def separable_blocks(g: GraphBuilder) -> Outputs:
+    x, activate = an_image(g, channel_count(g, 256)), an_activation(g)
+    for _ in range(g.between(1, 5)):
+        wide, window = g.channels(x) * g.pick(1, 1, 2, 4, 6), g.pick(3, 3, 5)
+        y = x if wide == g.channels(x) else activate(g.conv(x, wide, (1, 1)))
+        y = activate(g.conv(y, wide, (window, window), groups=wide))
+        if g.chance(0.3):
+            squeezed = g.apply("relu", g.conv(g.global_pool(y), wide // 4, (1, 1)))
+            y = g.apply("mul", y, g.apply("sigmoid", g.conv(squeezed, wide, (1, 1))))
+        y = g.conv(y, g.channels(x), (1, 1))
+        x = g.apply("add", x, y) if g.chance(0.6) else y
     return [x]
 
 
-def residual_blocks(s: Sketch) -> Outputs:
-    channels = s.between(32, 2048, 32)
-    side = s.between(5, 9000 / max(channels, 80))
-    x, activate = s.image(1, channels, side, side), an_activation(s)
-    for _ in range(s.between(1, 6)):
-        y = activate(s.conv(x, channels // s.pick(2, 4, 4), (1, 1)))
-        y = activate(s.conv(y, s.channels(y), (3, 3)))
-        x = activate(s.apply("add", x, s.conv(y, channels, (1, 1))))
+def residual_blocks(g: GraphBuilder) -> Outputs:
+    channels = g.between(32, 2048, 32)
+    side = g.between(5, 9000 / max(channels, 80))
+    x, activate = g.image(1, channels, side, side), an_activation(g)
+    for _ in range(g.between(1, 6)):
+        y = activate(g.conv(x, channels // g.pick(2, 4, 4), (1, 1)))
+        y = activate(g.conv(y, g.channels(y), (3, 3)))
+        x = activate(g.apply("add", x, g.conv(y, channels, (1, 1))))
     return [x]
 
 
-def resampling(s: Sketch, kind: str) -> Outputs:
-    x = an_image(s, channel_count(s, 256))
-    x = s.conv(x, s.channels(x), (3, 3), groups=s.channels(x))
+def resampling(g: GraphBuilder, kind: str) -> Outputs:
+    x = an_image(g, channel_count(g, 256))
+    x = g.conv(x, g.channels(x), (3, 3), groups=g.channels(x))
     if kind in ("max", "average"):
-        for _ in range(s.between(1, 3)):
+        for _ in range(g.between(1, 3)):
             x = (
-                s.pool(kind, x, *s.pick((2, 2), (3, 2), (3, 1), (5, 1)))
-                if min(s.shape(x)[1:]) > 1
+                g.pool(kind, x, *g.pick((2, 2), (3, 2), (3, 1), (5, 1)))
+                if min(g.shape(x)[1:]) > 1
                 else x
             )
         return [x]
     if kind == "global":
-        return [s.global_pool(x), s.global_pool(s.apply("relu", x))]
+        return [g.global_pool(x), g.global_pool(g.apply("relu", x))]
     if kind == "transposed":
-        return [s.conv_transpose(x, s.between(1, 128), s.pick(2, 2, 3, 4), 2)]
-    return [s.upsample(kind, x, s.pick(2, 2, 4))]
+        return [g.conv_transpose(x, g.between(1, 128), g.pick(2, 2, 3, 4), 2)]
+    return [g.upsample(kind, x, g.pick(2, 2, 4))]
 
 
-def row_count(s: Sketch) -> int:
-    return 1 if s.chance(0.15) else s.between(2, 2048)
+def row_count(g: GraphBuilder) -> int:
+    return 1 if g.chance(0.15) else g.between(2, 2048)
 
 
-def linear_layers(s: Sketch) -> Outputs:
-    x = s.activations(row_count(s), s.between(16, 3072, 8))
-    for _ in range(s.between(1, 6)):
-        x = s.linear(x, s.between(8, 4096, s.pick(2, 16, 64)), bias=s.chance(0.5))
+def linear_layers(g: GraphBuilder) -> Outputs:
+    x = g.activations(row_count(g), g.between(16, 3072, 8))
+    for _ in range(g.between(1, 6)):
+        x = g.linear(x, g.between(8, 4096, g.pick(2, 16, 64)), bias=g.chance(0.5))
     return [x]
 
 
-def cold_linear_layers(s: Sketch) -> Outputs:
+def cold_linear_layers(g: GraphBuilder) -> Outputs:
     """With more weights than the caches hold. Small kernels between them find their code gone."""
-    rows = 1 if s.chance(0.2) else s.between(2, 256)
-    x, left = s.activations(rows, s.between(256, 2048, 64)), s.between(3e6, 4e7)
-    widest, small_kernels = s.pick((4096, 0), (4096, 3), (1024, 12))
+    rows = 1 if g.chance(0.2) else g.between(2, 256)
+    x, left = g.activations(rows, g.between(256, 2048, 64)), g.between(3e6, 4e7)
+    widest, small_kernels = g.pick((4096, 0), (4096, 3), (1024, 12))
     while left > 0:
-        columns = s.between(256, widest, 64)
-        left -= s.shape(x)[-1] * columns
-        x = s.linear(x, columns, bias=False)
+        columns = g.between(256, widest, 64)
+        left -= g.shape(x)[-1] * columns
+        x = g.linear(x, columns, bias=False)
         for _ in range(small_kernels):
-            x = s.apply(s.pick("add", "max"), x, -1) if s.chance(0.5) else s.apply("neg", x)
+            x = g.apply(g.pick("add", "max"), x, -1) if g.chance(0.5) else g.apply("neg", x)
     return [x]
 
 
-def wide_linear_layer(s: Sketch) -> Outputs:
+def wide_linear_layer(g: GraphBuilder) -> Outputs:
     """As from a language model's last state to its words."""
-    x = s.activations(row_count(s), s.between(64, 512, 64))
-    return [s.linear(x, s.between(8000, 60_000), bias=False)]
+    x = g.activations(row_count(g), g.between(64, 512, 64))
+    return [g.linear(x, g.between(8000, 60_000), bias=False)]
 
 
-def batched_products(s: Sketch) -> Outputs:
-    batch, rows, width = s.between(1, 64), row_count(s), s.between(16, 256, 8)
-    x, keys = s.activations(batch, rows, width), s.between(8, 2048)
-    for _ in range(s.between(1, 2)):
-        x = s.matmul(
-            s.matmul(x, s.activations(batch, width, keys)), s.activations(batch, keys, width)
+def batched_products(g: GraphBuilder) -> Outputs:
+    batch, rows, width = g.between(1, 64), row_count(g), g.between(16, 256, 8)
+    x, keys = g.activations(batch, rows, width), g.between(8, 2048)
+    for _ in range(g.between(1, 2)):
+        x = g.matmul(
+            g.matmul(x, g.activations(batch, width, keys)), g.activations(batch, keys, width)
         )
     return [x]
 
 
-def attention(s: Sketch, x: Value, heads: int) -> Value:
-    batch, length, width = s.shape(x)
+def attention(g: GraphBuilder, x: Value, heads: int) -> Value:
+    batch, length, width = g.shape(x)
     query, key, value = (
-        s.transpose(s.reshape(s.linear(x, width), batch, length, heads, width // heads), *order)
+        g.transpose(g.reshape(g.linear(x, width), batch, length, heads, width // heads), *order)
         for order in ((0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3))
     )
-    scores = s.apply(
-        "add", s.matmul(query, key), s.activations(batch, 1, s.pick(1, length), length)
+    scores = g.apply(
+        "add", g.matmul(query, key), g.activations(batch, 1, g.pick(1, length), length)
     )
-    mixed = s.transpose(s.matmul(s.softmax(s.apply("mul", scores, 0.125)), value), 0, 2, 1, 3)
-    return s.linear(s.reshape(mixed, batch, length, width), width)
+    mixed = g.transpose(g.matmul(g.softmax(g.apply("mul", scores, 0.125)), value), 0, 2, 1, 3)
+    return g.linear(g.reshape(mixed, batch, length, width), width)
 
 
-def transformer_blocks(s: Sketch) -> Outputs:
-    heads = s.between(2, 16)
-    width = heads * s.pick(32, 64, 64)
-    x = s.activations(s.pick(1, 1, 1, 2, 8), s.between(4, 1024), width)
-    norms_first, activation = s.chance(0.6), s.pick("gelu", "gelu_tanh", "relu")
+def transformer_blocks(g: GraphBuilder) -> Outputs:
+    heads = g.between(2, 16)
+    width = heads * g.pick(32, 64, 64)
+    x = g.activations(g.pick(1, 1, 1, 2, 8), g.between(4, 1024), width)
+    norms_first, activation = g.chance(0.6), g.pick("gelu", "gelu_tanh", "relu")
 
     def feed_forward(x: Value) -> Value:
-        return s.linear(s.apply(activation, s.linear(x, width * 4)), width)
+        return g.linear(g.apply(activation, g.linear(x, width * 4)), width)
 
-    for _ in range(s.between(1, max(min(4, 3e5 / prod(s.shape(x))), 1))):
-        for part in (lambda x: attention(s, x, heads), feed_forward):
+    for _ in range(g.between(1, max(min(4, 3e5 / prod(g.shape(x))), 1))):
+        for part in (lambda x: attention(g, x, heads), feed_forward):
             if norms_first:
-                x = s.apply("add", x, part(s.layer_norm(x)))
+                x = g.apply("add", x, part(g.layer_norm(x)))
             else:
-                x = s.layer_norm(s.apply("add", x, part(x)))
+                x = g.layer_norm(g.apply("add", x, part(x)))
     return [x]

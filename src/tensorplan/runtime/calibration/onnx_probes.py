@@ -4,20 +4,20 @@ from tensorplan.formats.onnx.types import CODES
 from tensorplan.ir import BodyRef, DType, Fact, Graph, Node, Op, Value
 from tensorplan.runtime.calibration import layers, streams
 from tensorplan.runtime.calibration.layers import Layer, Outputs
-from tensorplan.runtime.calibration.onnx_sketch import OnnxSketch
+from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder
 
 _CONTRIB = "com.microsoft"
 _PACKED_BLOCK = 32
 
 
-class Unblocked(OnnxSketch):
+class Unblocked(OnnxGraphBuilder):
     """Its biases are inputs, which keeps its convolutions in the plain layout."""
 
     def bias(self, channels: int) -> Value:
         return self.input(channels)
 
 
-class DynamicallyQuantized(OnnxSketch):
+class DynamicallyQuantized(OnnxGraphBuilder):
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
         quantized, scale, zero = self.node("DynamicQuantizeLinear", [x], {}, results=3)
         inner = self.shape(x)[-1]
@@ -28,7 +28,7 @@ class DynamicallyQuantized(OnnxSketch):
         return self.op("Add", result, self.weights(columns)) if bias else result
 
 
-class Packed(OnnxSketch):
+class Packed(OnnxGraphBuilder):
     """Its products have weights of 4 bits."""
 
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
@@ -40,96 +40,96 @@ class Packed(OnnxSketch):
         return self.node("MatMulNBits", [x, weights, scales], {**sizes}, domain=_CONTRIB)[0]
 
 
-def signal_convolutions(s: OnnxSketch) -> Outputs:
-    x = s.input(1, s.between(1, 512), s.between(1, 8000))
-    for _ in range(s.between(1, 4)):
-        window = s.pick(1, 3, 3, 5, 7, 11) if s.channels(x) > 2 else s.between(9, 400) | 1
-        if s.chance(0.1):
-            x = s.conv_transpose(x, s.between(8, 256), 8, 4)
+def signal_convolutions(g: OnnxGraphBuilder) -> Outputs:
+    x = g.input(1, g.between(1, 512), g.between(1, 8000))
+    for _ in range(g.between(1, 4)):
+        window = g.pick(1, 3, 3, 5, 7, 11) if g.channels(x) > 2 else g.between(9, 400) | 1
+        if g.chance(0.1):
+            x = g.conv_transpose(x, g.between(8, 256), 8, 4)
         else:
-            x = s.conv(x, s.between(16, 512), (1, window), s.pick(1, 1, 2, window // 2 + 1))
+            x = g.conv(x, g.between(16, 512), (1, window), g.pick(1, 1, 2, window // 2 + 1))
     return [x]
 
 
-def channel_norms(s: OnnxSketch, op: str) -> Outputs:
-    x = layers.an_image(s, layers.channel_count(s, 256))
-    channels = s.channels(x)
-    if s.chance(0.4):
-        x = s.conv(x, channels, (3, 3), groups=channels)
+def channel_norms(g: OnnxGraphBuilder, op: str) -> Outputs:
+    x = layers.an_image(g, layers.channel_count(g, 256))
+    channels = g.channels(x)
+    if g.chance(0.4):
+        x = g.conv(x, channels, (3, 3), groups=channels)
     statistics = 2 if op == "BatchNormalization" else 0
-    learned = [s.weights(channels), s.weights(channels)]
-    learned += [s.constant([1] * channels) for _ in range(statistics)]
+    learned = [g.weights(channels), g.weights(channels)]
+    learned += [g.constant([1] * channels) for _ in range(statistics)]
     return streams.chained(
-        s,
-        s.apply("relu", x),
-        lambda x: s.op(op, s.apply("tanh", x) if s.chance(0.2) else x, *learned),
+        g,
+        g.apply("relu", x),
+        lambda x: g.op(op, g.apply("tanh", x) if g.chance(0.2) else x, *learned),
     )
 
 
-def bias_gelu(s: OnnxSketch) -> Outputs:
-    x = s.input(1, layers.row_count(s), s.between(32, 8192, 16))
-    bias = s.weights(s.shape(x)[-1])
-    return streams.branched(s, x, lambda x: s.apply("gelu", s.apply("add", x, bias)))
+def bias_gelu(g: OnnxGraphBuilder) -> Outputs:
+    x = g.input(1, layers.row_count(g), g.between(32, 8192, 16))
+    bias = g.weights(g.shape(x)[-1])
+    return streams.branched(g, x, lambda x: g.apply("gelu", g.apply("add", x, bias)))
 
 
-def rms_norm(s: OnnxSketch) -> Outputs:
-    x = s.input(1, layers.row_count(s), s.between(64, 4096, 16))
-    scale = s.weights(s.shape(x)[-1])
+def rms_norm(g: OnnxGraphBuilder) -> Outputs:
+    x = g.input(1, layers.row_count(g), g.between(64, 4096, 16))
+    scale = g.weights(g.shape(x)[-1])
 
     def normalized(x: Value) -> Value:
-        power = s.apply("add", s.reduce("mean", s.apply("pow", x, 2), 2), 1e-5)
-        return s.apply("mul", s.apply("div", x, s.apply("sqrt", power)), scale)
+        power = g.apply("add", g.reduce("mean", g.apply("pow", x, 2), 2), 1e-5)
+        return g.apply("mul", g.apply("div", x, g.apply("sqrt", power)), scale)
 
-    return streams.chained(s, x, normalized)
+    return streams.chained(g, x, normalized)
 
 
-def conversion(s: OnnxSketch, kind: str) -> Outputs:
-    scale, zero = s.constant(0.05), s.constant(0, DType.UINT8)
+def conversion(g: OnnxGraphBuilder, kind: str) -> Outputs:
+    scale, zero = g.constant(0.05), g.constant(0, DType.UINT8)
     steps: dict[str, Layer] = {
-        "cast": lambda x: s.op("Cast", x, to=CODES[s.pick(DType.INT32, DType.BOOL, DType.INT64)]),
-        "quantize": lambda x: s.op("QuantizeLinear", x, scale, zero),
-        "dequantize": lambda x: s.op(
-            "DequantizeLinear", s.input(*s.shape(x), dtype=DType.UINT8), scale, zero
+        "cast": lambda x: g.op("Cast", x, to=CODES[g.pick(DType.INT32, DType.BOOL, DType.INT64)]),
+        "quantize": lambda x: g.op("QuantizeLinear", x, scale, zero),
+        "dequantize": lambda x: g.op(
+            "DequantizeLinear", g.input(*g.shape(x), dtype=DType.UINT8), scale, zero
         ),
-        "dynamic_quantize": lambda x: s.node("DynamicQuantizeLinear", [x], {}, results=3)[0],
-        "swish": lambda x: s.apply("mul", x, s.apply("sigmoid", x)),
-        "logic": lambda x: s.apply("and", s.apply("less", x, 3), s.apply("less", x, 2)),
-        "cumulative_sum": lambda x: s.op("CumSum", x, s.constant(-1, DType.INT64)),
-        "arg_reduce": lambda x: s.op("ArgMax", x, axis=-1),
-        "across": lambda x: s.op("Softmax", x, axis=0),
+        "dynamic_quantize": lambda x: g.node("DynamicQuantizeLinear", [x], {}, results=3)[0],
+        "swish": lambda x: g.apply("mul", x, g.apply("sigmoid", x)),
+        "logic": lambda x: g.apply("and", g.apply("less", x, 3), g.apply("less", x, 2)),
+        "cumulative_sum": lambda x: g.op("CumSum", x, g.constant(-1, DType.INT64)),
+        "arg_reduce": lambda x: g.op("ArgMax", x, axis=-1),
+        "across": lambda x: g.op("Softmax", x, axis=0),
     }
-    return streams.branched(s, s.input(*streams.a_shape(s)), steps[kind])
+    return streams.branched(g, g.input(*streams.a_shape(g)), steps[kind])
 
 
-def recurrence(s: OnnxSketch) -> Outputs:
+def recurrence(g: OnnxGraphBuilder) -> Outputs:
     (op, gates), hidden, directions = (
-        s.pick(("LSTM", 4), ("GRU", 3)),
-        s.between(32, 512, 16),
-        s.pick(1, 1, 2),
+        g.pick(("LSTM", 4), ("GRU", 3)),
+        g.between(32, 512, 16),
+        g.pick(1, 1, 2),
     )
-    x = s.input(s.pick(1, s.between(2, 200)), s.pick(1, 1, s.between(2, 32)), s.between(16, 512))
-    weights = (s.weights(directions, gates * hidden, n, fan_in=n) for n in (s.shape(x)[-1], hidden))
+    x = g.input(g.pick(1, g.between(2, 200)), g.pick(1, 1, g.between(2, 32)), g.between(16, 512))
+    weights = (g.weights(directions, gates * hidden, n, fan_in=n) for n in (g.shape(x)[-1], hidden))
     direction = "forward" if directions == 1 else "bidirectional"
-    return [s.op(op, x, *weights, hidden_size=hidden, direction=direction)]
+    return [g.op(op, x, *weights, hidden_size=hidden, direction=direction)]
 
 
-def fused_attention(s: OnnxSketch) -> Outputs:
-    heads, keys = s.between(2, 16), s.between(16, 1024)
-    query, key, value = (s.input(1, n, heads * 64) for n in (s.pick(1, keys, keys), keys, keys))
-    return s.node("MultiHeadAttention", [query, key, value], {"num_heads": heads}, domain=_CONTRIB)
+def fused_attention(g: OnnxGraphBuilder) -> Outputs:
+    heads, keys = g.between(2, 16), g.between(16, 1024)
+    query, key, value = (g.input(1, n, heads * 64) for n in (g.pick(1, keys, keys), keys, keys))
+    return g.node("MultiHeadAttention", [query, key, value], {"num_heads": heads}, domain=_CONTRIB)
 
 
-def branches(s: OnnxSketch) -> Outputs:
-    x, outer = s.input(s.between(4, 256)), s.graph
-    for _ in range(s.between(1, 8)):
-        condition, bodies = s.input(1, dtype=DType.BOOL), []
+def branches(g: OnnxGraphBuilder) -> Outputs:
+    x, outer = g.input(g.between(4, 256)), g.graph
+    for _ in range(g.between(1, 8)):
+        condition, bodies = g.input(1, dtype=DType.BOOL), []
         for function in ("neg", "abs"):
-            s.graph = Graph(function, captures=[x])
-            s.graph.outputs = [s.apply(function, x)]
-            bodies.append(s.graph)
-        s.graph = outer
+            g.graph = Graph(function, captures=[x])
+            g.graph.outputs = [g.apply(function, x)]
+            bodies.append(g.graph)
+        g.graph = outer
         sides = {"then_branch": BodyRef(0), "else_branch": BodyRef(1)}
         node = Node("", "If", "", [condition], [None], sides, Op(), tuple(bodies))
-        s.rebind(node)
-        (x,) = s.place(node, [Fact(DType.FLOAT32, s.shape(x))])
+        g.rebind(node)
+        (x,) = g.place(node, [Fact(DType.FLOAT32, g.shape(x))])
     return [x]

@@ -13,7 +13,7 @@ from tensorplan.errors import UsageError, blaming, no_such
 from tensorplan.files import read_text
 from tensorplan.inference import Inference, infer
 from tensorplan.ir import DType, Value
-from tensorplan.runtime.calibration.onnx_sketch import OnnxSketch, blank_model
+from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder, blank_model
 
 _UNARY = "relu gelu tanh sigmoid exp log sqrt erf neg abs"
 _BINARY = "add sub mul div pow min max"
@@ -39,8 +39,8 @@ class Case(NamedTuple):
     dtype: DType = DType.FLOAT32
 
     def probe(self) -> Inference:
-        sketch = OnnxSketch(blank_model(), Random(0), dtype=self.dtype)
-        return infer(sketch.model([_result(sketch, self.op, *self.sizes)]))
+        builder = OnnxGraphBuilder(blank_model(), Random(0), dtype=self.dtype)
+        return infer(builder.model([_result(builder, self.op, *self.sizes)]))
 
 
 class Entry(NamedTuple):
@@ -48,23 +48,23 @@ class Entry(NamedTuple):
     ns: float
 
 
-def _result(s: OnnxSketch, op: str, *sizes: int) -> Value:
+def _result(g: OnnxGraphBuilder, op: str, *sizes: int) -> Value:
     match op, sizes:
         case "linear", (batch, rows, inner, columns):
-            return s.linear(s.input(batch, rows, inner), columns)
+            return g.linear(g.input(batch, rows, inner), columns)
         case "bmm", (batch, rows, inner, columns):
-            return s.matmul(s.input(batch, rows, inner), s.input(batch, inner, columns))
+            return g.matmul(g.input(batch, rows, inner), g.input(batch, inner, columns))
         case "conv", (batch, inputs, outputs, side, window, stride, groups):
-            x = s.input(batch, inputs, side, side)
-            return s.conv(x, outputs, (window, window), stride, groups)
+            x = g.input(batch, inputs, side, side)
+            return g.conv(x, outputs, (window, window), stride, groups)
         case "ln", _:
-            return s.layer_norm(s.input(*sizes))
+            return g.layer_norm(g.input(*sizes))
         case "softmax", _:
-            return s.softmax(s.input(*sizes))
+            return g.softmax(g.input(*sizes))
         case _ if op in _UNARY.split():
-            return s.apply(op, s.input(*sizes))
-    second = s.input(*sizes) if op in _BINARY.split() else 3
-    return s.apply(op.removesuffix("u"), s.input(*sizes), second)
+            return g.apply(op, g.input(*sizes))
+    second = g.input(*sizes) if op in _BINARY.split() else 3
+    return g.apply(op.removesuffix("u"), g.input(*sizes), second)
 
 
 def read_table(path: Path) -> dict[str, list[Entry]]:
