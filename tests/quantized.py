@@ -23,7 +23,7 @@ class _Samples(quantization.CalibrationDataReader):
 
 
 def cnn(folder, quant_format):
-    random, model = np.random.default_rng(0), oracle.model(_NODES)
+    random, model = np.random.default_rng(0), oracle.proto(_NODES)
     arrays = {name: random.standard_normal(s, np.float32) / 9 for name, s in _WEIGHTS.items()}
     for name, array in (arrays | {"flat": np.array([1, 32])}).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))

@@ -24,23 +24,47 @@ if TYPE_CHECKING:
     from tensorplan.cost.device import Device
     from tensorplan.errors import TensorplanError, TensorplanWarning
     from tensorplan.ir import Model
+    from tensorplan.results import (
+        Case,
+        Change,
+        Coverage,
+        Fallback,
+        Formula,
+        Measured,
+        NodeFigures,
+        Piece,
+        PlanLatency,
+        Totals,
+    )
+    from tensorplan.rewrite import RewriteStep
 
 __version__ = "0.1.0"
 __all__ = [
     "Analysis",
+    "Case",
+    "Change",
+    "Coverage",
     "Device",
     "Diff",
+    "Fallback",
+    "Formula",
+    "Measured",
     "Model",
+    "NodeFigures",
     "OpCost",
     "Optimization",
     "Partition",
+    "Piece",
+    "PlanLatency",
     "Profile",
+    "RewriteStep",
     "Run",
     "Shapes",
     "Sweep",
     "TensorType",
     "TensorplanError",
     "TensorplanWarning",
+    "Totals",
     "analyze",
     "calibrate",
     "diff",
@@ -72,6 +96,19 @@ _MODULES = {
     "cost.device": ("Device",),
     "errors": ("TensorplanError", "TensorplanWarning"),
     "ir": ("Model",),
+    "results": (
+        "Case",
+        "Change",
+        "Coverage",
+        "Fallback",
+        "Formula",
+        "Measured",
+        "NodeFigures",
+        "Piece",
+        "PlanLatency",
+        "Totals",
+    ),
+    "rewrite": ("RewriteStep",),
 }
 _PACKAGES = ("kernels", "pipeline")
 

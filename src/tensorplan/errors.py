@@ -99,7 +99,8 @@ def option(keyword: str, value: object = None, /, **by_name: object) -> str:
         return " ".join(given) or (flag if value in (None, True) else f"{flag} {value}")
     if by_name:
         return f"{keyword}={{{', '.join(f'{name!r}: {item}' for name, item in by_name.items())}}}"
-    return f"`{keyword}`" if value is None else f"{keyword}={value!r}"
+    shown = value if value == "N" else repr(value)  # N stands for a number
+    return f"`{keyword}`" if value is None else f"{keyword}={shown}"
 
 
 def no_such(kind: str, name: str, choices: Iterable[str]) -> UsageError:

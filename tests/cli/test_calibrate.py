@@ -10,8 +10,8 @@ from tensorplan.cost.catalog import own_profile
 from tensorplan.cost.latency import calibration
 from tensorplan.formats.onnx.sample import sample_model
 from tensorplan.runtime.backends import Options, opened
-from tensorplan.runtime.calibration.graph_builder import feeds_of
 from tensorplan.runtime.calibration.suites import suite_for
+from tensorplan.runtime.feeds import seeded_feeds
 from tests import oracle
 
 BACKENDS = ["onnxruntime", "litert"]
@@ -29,7 +29,7 @@ def test_every_kind_of_probe_runs(backend):
     for probe in dict.fromkeys(suite_for(backend).kinds):
         model = probe.drawn(random).model
         with opened(model, options=Options(1)) as session:
-            assert len(session(feeds_of(model))) == len(model.graph.outputs)
+            assert len(session(seeded_feeds(model))) == len(model.graph.outputs)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -25,7 +25,7 @@ def test_a_shape_as_people_type_it(cli, path, typed):
 def test_the_analysis_document(cli, path):
     document = cli("analyze", path, "--dim", "batch=2", "--device", "h100", "--json").json
     assert document["schema"] == 1
-    totals = {"macs": 64, "ops": 136, "bytes": 288, "parameters": 0, "peak_activation_bytes": 224}
+    totals = {"macs": 64, "ops": 136, "bytes": 288, "parameters": 0, "peak_activation_bytes": 256}
     assert totals.items() <= document["totals"].items()
     assert [(node["name"], node["macs"]) for node in document["nodes"]] == [
         ("dense", 64),

@@ -50,9 +50,9 @@ def test_the_largest_size_is_the_one_that_brute_force_finds(path, budget):
     ("text", "expected", "limited_by"),
     [
         (
-            """g (float[n] x, float[77] table) => (y) <int64[1] zero = {0}> {
+            """g (float[n] x, float[57] table) => (y) <int64[1] zero = {0}> {
                 n = Shape (x) positions = Slice (table, zero, n) y = Add (x, positions) }""",
-            77,
+            57,
             "model",
         ),
         (
@@ -70,8 +70,8 @@ def test_the_largest_size_is_one_at_which_the_model_runs(text, expected, limited
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
-        ("--dim batch=2 --max-memory 224", 0, ""),
-        ("--dim batch=2 --max-memory 223B", 1, "over the budget"),
+        ("--dim batch=2 --max-memory 256", 0, ""),
+        ("--dim batch=2 --max-memory 255B", 1, "over the budget"),
         ("--dim batch=1,100 --max-memory 1KiB", 1, "batch=100 needs"),
         ("--dim batch=2 --max-latency-ms 1", 0, ""),
         ("--dim batch=9999999 --max-latency-ms 0.001", 1, "over the budget of 1 us"),

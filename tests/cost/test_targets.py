@@ -52,7 +52,7 @@ def test_an_op_without_a_quantizer_after_it_stays_in_floats():
 
 
 def product_with_weights(nodes, dtype=np.float32):
-    model = oracle.model(f"g (float[1, 512] x) => (y) {{ {nodes} }}")
+    model = oracle.proto(f"g (float[1, 512] x) => (y) {{ {nodes} }}")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((512, 512), dtype), "w"))
     return model
 

@@ -10,8 +10,8 @@ from tensorplan.cost.latency.features import probe_features
 from tensorplan.inference import infer
 from tensorplan.runtime.backends import Options, written
 from tensorplan.runtime.calibration import layers, machine, onnx_probes
-from tensorplan.runtime.calibration.graph_builder import feeds_of
 from tensorplan.runtime.calibration.suites import Probe, suite_for
+from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.tracing import traced_kernels
 from tests import oracle
 
@@ -30,7 +30,7 @@ def counted(ops):
 
 def check(inference, rules):
     with written(inference.model) as path:
-        real = traced_kernels(path, feeds_of(inference.model), Options(1))
+        real = traced_kernels(path, seeded_feeds(inference.model), Options(1))
     *kernels, _ = probe_features(inference, rules, threads=1)
     assert counted(kernel.op for kernel in kernels) == counted(kernel.op for kernel in real)
 

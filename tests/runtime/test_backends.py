@@ -21,7 +21,7 @@ def test_a_model_runs_on_seeded_inputs():
 
 
 def test_open_dims_need_a_size():
-    with pytest.raises(UsageError, match="--dim"):
+    with pytest.raises(UsageError, match="`dims`"):
         seeded_feeds(model(DOUBLE), Pins())
 
 

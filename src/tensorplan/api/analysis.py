@@ -2,79 +2,51 @@
 
 from functools import cached_property
 from os import PathLike
-from types import SimpleNamespace
-from typing import Any, TypeAlias
-
-from rich.console import RenderableType
+from typing import TypeAlias
 
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import Result
+from tensorplan.api.result import BudgetedResult, Deferred, result
 from tensorplan.cost.budget import Budget
 from tensorplan.cost.catalog import find_device
-from tensorplan.cost.costs import Costs, costs_of
+from tensorplan.cost.costs import costs_of
 from tensorplan.cost.device import Device
 from tensorplan.cost.summary import summary_of
 from tensorplan.heap import gc_paused
 from tensorplan.inference import infer
-from tensorplan.report.analysis import analysis_document, analysis_page
+from tensorplan.report.analysis import analysis_document, analysis_page, node_figures
+from tensorplan.report.documents import as_json
 from tensorplan.report.html.analysis import analysis_html
+from tensorplan.report.measurement import measured_figures
 from tensorplan.report.spreadsheet import as_csv
-from tensorplan.report.summary import breaches_text
+from tensorplan.report.summary import breaches_text, coverage_of, totals_of
+from tensorplan.results import Coverage, Measured, NodeFigures, Totals
 from tensorplan.runtime import measuring
 
 DeviceSource: TypeAlias = Device | str | PathLike[str] | None
 
 
-class Analysis(Result):
+@result
+class Analysis(BudgetedResult):
     """A model's work, memory and time. Each attribute is that field of `analyze --json`."""
 
-    over_budget: list[str]  # a sentence for each limit that the model breaks
-
-    def __init__(
-        self, costs: Costs, budget: Budget, measured: measuring.Measurement | None
-    ) -> None:
-        self._costs, self._measured = costs, measured
-        self.over_budget = breaches_text(summary_of(costs), budget, "the model") if budget else []
+    totals: Totals
+    coverage: Coverage
+    measured: Measured | None  # None unless the model was run
+    _nodes: Deferred[list[NodeFigures]]
+    _html: Deferred[str]
 
     @cached_property
-    def totals(self) -> SimpleNamespace:
-        return SimpleNamespace(**self._document["totals"])
-
-    @cached_property
-    def coverage(self) -> SimpleNamespace:
-        return SimpleNamespace(**self._document["coverage"])
-
-    @cached_property
-    def nodes(self) -> list[SimpleNamespace]:
-        return [SimpleNamespace(**fields) for fields in self._document["nodes"]]
-
-    @cached_property
-    def measured(self) -> SimpleNamespace | None:
-        """None unless the model was run."""
-        return self._measured and SimpleNamespace(**self._document["measured"])
-
-    @cached_property
-    def _document(self) -> dict[str, Any]:
-        return self.to_dict()
-
-    def to_dict(self) -> dict[str, Any]:
-        with gc_paused():
-            return analysis_document(self._costs, self._measured) | {
-                "over_budget": [*self.over_budget]
-            }
+    def nodes(self) -> list[NodeFigures]:
+        return self._nodes()
 
     def to_csv(self) -> str:
         """A row for each node."""
-        return as_csv(self._document["nodes"])
+        return as_csv(list(map(as_json, self.nodes)))
 
     def to_html(self) -> str:
         """The report as a page that works offline."""
-        with gc_paused():
-            return analysis_html(self._costs, self._measured)
-
-    def __rich__(self) -> RenderableType:
-        return analysis_page(self._costs, self._measured)
+        return self._html()
 
 
 def analyze(
@@ -101,4 +73,15 @@ def analyze(
     pins = pins.resolved(loaded.graph.inputs)
     with gc_paused():
         costs = costs_of(infer(loaded, pins), found)
-    return Analysis(costs, budget, measuring.measure(loaded, pins, found) if measure else None)
+        summary = summary_of(costs)
+    measured = measuring.measure(loaded, pins, found) if measure else None
+    return Analysis(
+        Deferred(analysis_document, costs, measured),
+        Deferred(analysis_page, costs, measured),
+        over_budget=breaches_text(summary, budget, "the model"),
+        totals=totals_of(summary),
+        coverage=coverage_of(summary),
+        measured=measured_figures(costs, measured) if measured else None,
+        _nodes=Deferred(node_figures, costs),
+        _html=Deferred(analysis_html, costs, measured),
+    )

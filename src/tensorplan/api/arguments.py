@@ -12,7 +12,7 @@ from tensorplan.inference import Pins
 
 _T = TypeVar("_T")
 GivenShapes: TypeAlias = Mapping[str, Sequence[int | str | None]] | None
-GivenDims: TypeAlias = Mapping[str, int] | None
+GivenDims: TypeAlias = Mapping[str, int | str] | None
 GivenValues: TypeAlias = Mapping[str, object] | None
 GivenInputs: TypeAlias = Mapping[str, Any] | str | PathLike[str] | None
 

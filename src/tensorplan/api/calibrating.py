@@ -4,13 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
-
-from rich.console import RenderableType
 
 from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import whole_number
-from tensorplan.api.result import Result
+from tensorplan.api.result import Deferred, Result, result
 from tensorplan.cost.catalog import check_writable, find_device, own_profile, write_profile
 from tensorplan.cost.device import Device
 from tensorplan.cost.latency.calibration import Runtime
@@ -26,21 +23,17 @@ from tensorplan.runtime.calibration.tables import read_table
 PathSource = str | PathLike[str]
 
 
+@result
 class Profile(Result):
     """What `calibrate` found. Its `device` can be given to any function that takes one."""
 
     device: Device
 
-    def __init__(self, device: Device, timings: int, files: Sequence[Path], use: str) -> None:
-        assert device.calibration
-        self.device = device
-        self._findings, self._use = (device, device.calibration, timings, files), use
 
-    def to_dict(self) -> dict[str, Any]:
-        return calibration_document(*self._findings)
-
-    def __rich__(self) -> RenderableType:
-        return calibration_page(*self._findings, self._use)
+def _profile(device: Device, timings: int, files: Sequence[Path], use: str) -> Profile:
+    found = device, device.calibration, timings, files
+    document, page = Deferred(calibration_document, *found), Deferred(calibration_page, *found, use)
+    return Profile(document, page, device)
 
 
 def calibrate(
@@ -80,7 +73,7 @@ def calibrate(
             "Predictions will be rough; close other programs and calibrate again"
         )
     use = f"analyze and partition now use it for {suite.blank.dialect.suffix} models."
-    return Profile(device, len(found.timings), files, use)
+    return _profile(device, len(found.timings), files, use)
 
 
 def fit_profile(
@@ -107,4 +100,4 @@ def fit_profile(
         fitted = fitted_gpu(nominal, table[hardware], Runtime("eager kernels", hardware=hardware))
     fitted = replace(fitted, name=target.stem, source=f"fitted to {path.name}")
     write_profile(fitted, target)
-    return Profile(fitted, len(table[hardware]), [target], f"Use it with --device {output}")
+    return _profile(fitted, len(table[hardware]), [target], f"Use it with --device {output}")

@@ -1,15 +1,13 @@
 """`diff`."""
 
 from collections.abc import Mapping
-from types import SimpleNamespace
-from typing import Any, TypeVar
-
-from rich.console import RenderableType
+from dataclasses import replace
+from typing import TypeVar
 
 from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import Result
+from tensorplan.api.result import BudgetedResult, Deferred, result
 from tensorplan.cost.budget import Budget
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import costs_of
@@ -18,30 +16,18 @@ from tensorplan.heap import gc_paused
 from tensorplan.inference import Inference, Pins, infer
 from tensorplan.inference.resizing import resized
 from tensorplan.ir import Model
-from tensorplan.report.diff import Side, diff_document, diff_page
+from tensorplan.report.diff import Side, change_of, diff_document, diff_page
 from tensorplan.report.summary import breaches_text
+from tensorplan.results import Change
 
 _T = TypeVar("_T")
 
 
-class Diff(Result):
-    """How a second model's costs and interface differ from a first's."""
+@result
+class Diff(BudgetedResult):
+    """How a second model's costs and interface differ from a first's. Budgets are the second's."""
 
-    over_budget: list[str]  # a sentence for each limit that the second model breaks
-
-    def __init__(self, a: Side, b: Side, budget: Budget) -> None:
-        self._a, self._b, self.over_budget = a, b, breaches_text(b.summary, budget, b.origin)
-
-    @property
-    def change(self) -> SimpleNamespace:
-        """Each total of the second model, less that of the first."""
-        return SimpleNamespace(**self.to_dict()["change"])
-
-    def to_dict(self) -> dict[str, Any]:
-        return diff_document(self._a, self._b) | {"over_budget": [*self.over_budget]}
-
-    def __rich__(self) -> RenderableType:
-        return diff_page(self._a, self._b)
+    change: Change
 
 
 def diff(
@@ -66,12 +52,17 @@ def diff(
     with gc_paused():
         inferences = [_inferred(model, pins) for model in models]
         symbols = {name: None for inference in inferences for name in inference.table.by_name}
-        if unknown := [name for name in pins.dim_values() if name not in symbols]:
+        if unknown := [name for name in pins.dim_names() if name not in symbols]:
             raise no_such("dim", unknown[0], symbols)
         first, second = (
             Side.of(costs_of(each, find_device(device, each.model))) for each in inferences
         )
-    return Diff(first, second, budget)
+    return Diff(
+        Deferred(diff_document, first, second),
+        Deferred(diff_page, first, second),
+        over_budget=breaches_text(second.summary, budget, second.origin),
+        change=change_of(first, second),
+    )
 
 
 def _inferred(model: Model, pins: Pins) -> Inference:
@@ -83,5 +74,9 @@ def _inferred(model: Model, pins: Pins) -> Inference:
 
     open_pins = Pins(own(pins.shapes), {}, own(pins.values), pins.ignore_stored_shapes)
     formulas = infer(model, open_pins)
-    sizes = {name: n for name, n in pins.dim_values().items() if name in formulas.table.by_name}
+    dims = {name: n for name, n in pins.dim_values().items() if name in formulas.table.by_name}
+    sizes = {name: size for name, size in dims.items() if isinstance(size, int)}
+    if sizes != dims:
+        ties = {name: sizes.get(name, str(size)) for name, size in dims.items()}
+        return infer(model, replace(open_pins, dims=ties))
     return resized(formulas, open_pins, sizes) if sizes else formulas

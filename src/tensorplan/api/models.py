@@ -1,8 +1,14 @@
 """Loading and saving."""
 
+import atexit
+import copyreg
 import os
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorplan import formats
 from tensorplan.errors import UsageError, blaming
@@ -59,3 +65,26 @@ def save(model: ModelSource, path: str | os.PathLike[str]) -> None:
         formats.check_name(loaded, target)
         target.parent.mkdir(parents=True, exist_ok=True)
         loaded.dialect.write(loaded, target)
+
+
+def _as_files(model: Model) -> tuple[Callable[..., Model], tuple[Any, ...]]:
+    """A model is pickled as the files that `save` writes."""
+    name = f"model{model.dialect.suffix}"
+    with TemporaryDirectory(prefix="tensorplan-") as folder:
+        save(model, Path(folder, name))
+        paths = (path for path in Path(folder).rglob("*") if path.is_file())
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    return _from_files, (files, name, model.origin, model.signature)
+
+
+def _from_files(files: Mapping[str, bytes], name: str, origin: str, signature: str | None) -> Model:
+    """The files stay in a temporary folder until the program ends, as weights are read late."""
+    folder = Path(mkdtemp(prefix="tensorplan-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for relative, contents in files.items():
+        (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+        (folder / relative).write_bytes(contents)
+    return replace(load(folder / name, signature=signature), origin=origin)
+
+
+copyreg.pickle(Model, _as_files)

@@ -1,13 +1,10 @@
 """`optimize`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
-
-from rich.console import RenderableType
 
 from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import (
@@ -21,7 +18,7 @@ from tensorplan.api.arguments import (
     whole_number,
 )
 from tensorplan.api.models import ModelSource, load, save
-from tensorplan.api.result import Result
+from tensorplan.api.result import Deferred, Result, result
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import Costs, costs_of
 from tensorplan.cost.device import Device
@@ -44,9 +41,8 @@ from tensorplan.report.terminal import progress
 from tensorplan.rewrite import RewriteStep, Rewritten, Rule, rewrite
 from tensorplan.rewrite.rule import Rounding
 from tensorplan.rewrite.rules import select
-from tensorplan.rewrite.savings import Saving, saving_by_assuming
+from tensorplan.rewrite.savings import saving_by_assuming
 from tensorplan.rewrite.specializing import specialized
-from tensorplan.runtime.comparing import Difference
 from tensorplan.runtime.samples import given_sample
 from tensorplan.runtime.verification import (
     Reference,
@@ -56,77 +52,32 @@ from tensorplan.runtime.verification import (
 )
 
 
+@dataclass
+class SavedFile:
+    """What the report says of files. Saving changes it."""
+
+    bytes_before: int | None
+    path: str | None = None
+    bytes_after: int | None = None
+
+
+@result
 class Optimization(Result):
     """The optimized `model`, with what was done to it and how it was checked."""
 
     model: Model
-    steps: Sequence[RewriteStep]  # each rewrite in order, with the fields `rule`, `node` and `op`
+    steps: Sequence[RewriteStep]  # each rewrite, in order
     is_verified: bool
-
-    def __init__(
-        self,
-        start: Model,
-        rewritten: Rewritten,
-        reference: Reference | None,
-        worst: Difference | None,
-        device: Device,
-        pins: Pins,
-        assumptions: Assumptions,
-        saving: Callable[[], Saving | None],
-        left_out: Sequence[str],
-    ) -> None:
-        self._left_out = left_out
-        self._assumptions, self._saving = assumptions, cache(saving)
-        self.model, self.steps, self.is_verified = *rewritten, worst is not None
-        self._start, self._reference, self._worst = start, reference, worst
-        self._device, self._pins = device, pins
-        self._bytes_before = bytes_on_disk(start)
-        self._saved: tuple[str, int | None] | None = None
+    _file: SavedFile
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes the model, and adds the size of its files to the report."""
         save(self.model, path)
         target = Path(path).expanduser()
-        may_be_split = any(outside_constants(self.model)) or (self._bytes_before or 0) >> 31
+        may_be_split = any(outside_constants(self.model)) or (self._file.bytes_before or 0) >> 31
         is_one_file = target.is_file() and not may_be_split
         written = replace(self.model, path=target) if is_one_file else load(target)
-        self._saved = str(path), bytes_on_disk(written)
-
-    @cached_property
-    def _costs(self) -> tuple[Costs, Costs]:
-        """At the first size that was checked, as formulas give no time."""
-        samples = self._reference.samples if self._reference else ()
-        feeds = samples[0].feeds if samples else {}
-        self.model.files.check_mapped()
-
-        def costs(model: Model) -> Costs:
-            names = {value.name for value in model.graph.inputs}
-            shapes = {k: x.shape for k, x in feeds.items() if k in names and hasattr(x, "shape")}
-            pins = Pins(shapes, ignore_stored_shapes=self._pins.ignore_stored_shapes)
-            if model is self._start:  # as it was given, at the sizes that the result is fixed to
-                pins = replace(
-                    self._pins, shapes={**self._pins.shapes, **shapes}, trust_defaults=True
-                )
-            return costs_of(infer_for_any_size(model, pins), self._device)
-
-        with gc_paused():
-            return costs(self._start), costs(self.model)
-
-    def _outcome(self) -> Outcome:
-        before, after = self._costs
-        path, size = self._saved or (None, None)
-        names = {value.name for value in self.model.graph.inputs}
-        fixed = [name for name in self._pins.values if name not in names]
-        sides = Side(before, self._bytes_before), Side(after, size)
-        checked, assumed = (self._reference, self._worst), (self._assumptions, self._saving())
-        return Outcome(*sides, path, self.steps, fixed, *checked, *assumed, self._left_out)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `tensorplan optimize --json` prints."""
-        return optimization_document(self._outcome())
-
-    def __rich__(self) -> RenderableType:
-        return optimization_page(self._outcome())
+        self._file.path, self._file.bytes_after = str(path), bytes_on_disk(written)
 
 
 def optimize(
@@ -182,20 +133,60 @@ def optimize(
     reference, worst, rounding = None, None, Rounding.OF_RUNS
     with progress("optimize") as show:
         show("rewriting", None)
-        result = rewritten(rounding)
+        latest = rewritten(rounding)
         with blaming(original.origin):
             if verify:
                 show("running the original", None)
                 reference = (
-                    reference_for_pipeline(start, result.model, pins)
+                    reference_for_pipeline(start, latest.model, pins)
                     if is_pipeline(original.graph)
                     else reference_for(original, pins, assumptions, sample)
                 )
             if reference and reference.samples:
                 show("comparing", None)
-                result, worst, rounding = verified(original, reference, result, rewritten)
-    saving = partial(saving_by_assuming, result.model, assumptions, rewriting(rounding))
-    left_out = [rule.name for rule in rules if rule.rounding > rounding]
-    return Optimization(
-        original, result, reference, worst, found_device, pins, assumptions, saving, left_out
+                latest, worst, rounding = verified(original, reference, latest, rewritten)
+    optimized, steps = latest
+    saving = cache(partial(saving_by_assuming, optimized, assumptions, rewriting(rounding)))
+    costs = cache(
+        partial(_costs_before_and_after, original, optimized, reference, pins, found_device)
+    )
+    file, kept = SavedFile(bytes_on_disk(original)), {v.name for v in optimized.graph.inputs}
+
+    def outcome() -> Outcome:
+        before, after = costs()
+        return Outcome(
+            Side(before, file.bytes_before),
+            Side(after, file.bytes_after),
+            file.path,
+            steps,
+            [name for name in pins.values if name not in kept],
+            reference,
+            worst,
+            assumptions,
+            saving(),
+            [rule.name for rule in rules if rule.rounding > rounding],
+        )
+
+    document = Deferred(lambda: optimization_document(outcome()))
+    page = Deferred(lambda: optimization_page(outcome()))
+    return Optimization(document, page, optimized, steps, worst is not None, file)
+
+
+def _costs_before_and_after(
+    original: Model, optimized: Model, reference: Reference | None, pins: Pins, device: Device
+) -> tuple[Costs, Costs]:
+    """At the first size that was checked, as formulas give no time."""
+    feeds = reference.samples[0].feeds if reference and reference.samples else {}
+    optimized.files.check_mapped()
+
+    def shapes(model: Model) -> dict[str, Sequence[int]]:
+        names = {value.name for value in model.graph.inputs}
+        return {name: x.shape for name, x in feeds.items() if name in names and hasattr(x, "shape")}
+
+    # The original is taken as it was given, at the sizes that the result is fixed to.
+    before = replace(pins, shapes={**pins.shapes, **shapes(original)}, trust_defaults=True)
+    after = Pins(shapes(optimized), ignore_stored_shapes=pins.ignore_stored_shapes)
+    return (
+        costs_of(infer_for_any_size(original, before), device),
+        costs_of(infer_for_any_size(optimized, after), device),
     )

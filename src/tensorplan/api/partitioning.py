@@ -2,17 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
-
-from rich.console import RenderableType
 
 from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, by_name, pins_of
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import Result
+from tensorplan.api.result import Deferred, Result, Transient, result
 from tensorplan.cost.catalog import find_device
 from tensorplan.errors import UsageError, blaming
 from tensorplan.formats.footprint import require_weights
@@ -29,31 +24,20 @@ from tensorplan.placement.problem_builder import ProblemBuilder, as_loaded
 from tensorplan.placement.support import check_attribute_names
 from tensorplan.report.html.partition import partition_html
 from tensorplan.report.partition import partition_page
-from tensorplan.report.plan import plan_document
+from tensorplan.report.plan import fallbacks_of, latency_of, pieces_of, plan_document
+from tensorplan.results import Fallback, Piece, PlanLatency
 from tensorplan.runtime.asking import backend_refusals
 
 
+@result
 class Partition(Result):
     """A plan for a model on a delegate. Each attribute is that field of `partition --json`."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    @cached_property
-    def pieces(self) -> list[SimpleNamespace]:
-        return [SimpleNamespace(**fields) for fields in self._document["pieces"]]
-
-    @cached_property
-    def fallbacks(self) -> list[SimpleNamespace]:
-        return [SimpleNamespace(**fields) for fields in self._document["fallbacks"]]
-
-    @cached_property
-    def latency_ms(self) -> SimpleNamespace:
-        return SimpleNamespace(**self._document["latency_ms"])
-
-    @cached_property
-    def _document(self) -> dict[str, Any]:
-        return self.to_dict()
+    pieces: list[Piece]
+    fallbacks: list[Fallback]
+    latency_ms: PlanLatency
+    _html: Deferred[str]
+    _plan: Transient[Plan]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes plan.json, and each piece as a standalone model."""
@@ -61,23 +45,16 @@ class Partition(Result):
         with blaming(whole_model(self).origin):
             require_weights(whole_model(self))
         with blaming(folder), gc_paused():
-            write_plan(self._plan, self.to_dict(), Path(folder).expanduser())
-
-    def to_dict(self) -> dict[str, Any]:
-        with gc_paused():
-            return plan_document(self._plan)
+            write_plan(self._plan(), self.to_dict(), Path(folder).expanduser())
 
     def to_html(self) -> str:
         """The report as a page that works offline."""
-        return partition_html(self._plan)
-
-    def __rich__(self) -> RenderableType:
-        return partition_page(self._plan)
+        return self._html()
 
 
 def whole_model(partition: Partition) -> Model:
     """The model that was split."""
-    return partition._plan.loaded.model
+    return partition._plan().loaded.model
 
 
 def partition(
@@ -122,4 +99,13 @@ def partition(
         loaded, cost_model = as_loaded(timed, pins), CostModel(timed, *devices, target.speedup)
         sides, answers = by_name("pin", pin), backend_refusals(loaded, target)
         builder = ProblemBuilder(loaded, timed, target, cost_model, sides, answers)
-        return Partition(make_plan(builder, strategy, pins.values, rewrite_to_fit=rewrite_to_fit))
+        plan = make_plan(builder, strategy, pins.values, rewrite_to_fit=rewrite_to_fit)
+        return Partition(
+            Deferred(plan_document, plan),
+            Deferred(partition_page, plan),
+            pieces=pieces_of(plan),
+            fallbacks=fallbacks_of(plan),
+            latency_ms=latency_of(plan),
+            _html=Deferred(partition_html, plan),
+            _plan=Transient(plan),
+        )

@@ -8,8 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from rich.console import RenderableType
-
 from tensorplan.api.arguments import (
     GivenDims,
     GivenInputs,
@@ -21,7 +19,7 @@ from tensorplan.api.arguments import (
 )
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.partitioning import Partition, whole_model
-from tensorplan.api.result import Result
+from tensorplan.api.result import Deferred, Result, result
 from tensorplan.errors import UsageError, blaming
 from tensorplan.formats.footprint import outside_constants, require_weights
 from tensorplan.ir import Model
@@ -36,41 +34,26 @@ from tensorplan.runtime.runner import open_plan
 from tensorplan.runtime.trial import Trial, checked, feeds_for, timed
 
 
+@result
 class Run(Result, Mapping[str, Any]):
     """The outputs by name, with how long each piece took."""
 
-    def __init__(self, trial: Trial) -> None:
-        self._trial = trial
+    latency_ms: float  # the median of the timed runs
+    mismatches: list[str] | None  # with the whole model's outputs; None if they were not checked
+    _outputs: Mapping[str, Any]
 
     def __getitem__(self, name: str) -> Any:
-        return self._trial.outputs[name]
+        return self._outputs[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._trial.outputs)
+        return iter(self._outputs)
 
     def __len__(self) -> int:
-        return len(self._trial.outputs)
-
-    @property
-    def latency_ms(self) -> float:
-        """The median of the timed runs."""
-        return self._trial.total_ns / 1e6
-
-    @property
-    def mismatches(self) -> list[str] | None:
-        """How the outputs differ from the whole model's, or None if they were not checked."""
-        check = self._trial.check
-        return [str(difference) for difference in check.mismatches] if check else None
+        return len(self._outputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the outputs as an .npz file."""
-        write_npz(self._trial.outputs, Path(path).expanduser())
-
-    def to_dict(self) -> dict[str, Any]:
-        return run_document(self._trial)
-
-    def __rich__(self) -> RenderableType:
-        return run_page(self._trial)
+        write_npz(self._outputs, Path(path).expanduser())
 
 
 def run(
@@ -120,7 +103,13 @@ def run(
             trial = replace(
                 trial, check=checked(*_whole(source, plan, check), feeds, outputs, take)
             )
-    return Run(trial)
+    return Run(
+        Deferred(run_document, trial),
+        Deferred(run_page, trial),
+        latency_ms=trial.total_ns / 1e6,
+        mismatches=list(map(str, trial.check.mismatches)) if trial.check else None,
+        _outputs=trial.outputs,
+    )
 
 
 def _plan_of(source: "ModelSource | Partition", stack: ExitStack) -> tuple[str, StoredPlan]:

@@ -14,6 +14,7 @@ from tensorplan.errors import UsageError, no_such
 from tensorplan.inference.pins import value_array
 from tensorplan.ir import ABSENT, UNKNOWN, Dim, DType, Expr, Fact
 from tensorplan.ir.dims import parse
+from tensorplan.results import Formula
 
 
 @dataclass(frozen=True, init=False)
@@ -46,7 +47,7 @@ def described(fact: Fact, *, live_formulas: bool = False) -> TensorType:
     def dim(size: Dim) -> object:
         if isinstance(size, int) or live_formulas:
             return size
-        return -1 if size is UNKNOWN else str(size)
+        return -1 if size is UNKNOWN else Formula(size)
 
     shape = None if fact.shape is None else [dim(size) for size in fact.shape]
     return TensorType(fact.dtype.value if fact.present else None, shape, fact.array())

@@ -28,9 +28,14 @@ def add_input_options(parser: ArgumentParser, *, sweeps: bool = False) -> None:
     group = parser.add_argument_group("inputs (each may be repeated)")
     repeatable: list[tuple[str, str, Callable[[str], object], str]] = [
         ("--shape", "INPUT=1x128", shape, "pin an input's shape; ? leaves a dim open"),
-        ("--dim", "NAME=N[,N...]", sizes, "give a named dim its size, or several to compare")
+        (
+            "--dim",
+            "NAME=N[,N...]",
+            sizes,
+            "give a named dim its size, several to compare, or a formula",
+        )
         if sweeps
-        else ("--dim", "NAME=N", int, "give a named dim its size"),
+        else ("--dim", "NAME=N", size, "give a named dim its size, or a formula such as past+1"),
         ("--value", "INPUT=JSON", value, "pin an input's value; a scalar fills the tensor"),
     ]
     for flag, form, parse, summary in repeatable:
@@ -98,8 +103,13 @@ def shape(text: str) -> list[int | str | None]:
     return [None if p in _OPEN_DIMS else p if p.isidentifier() else int(p) for p in parts]
 
 
-def sizes(text: str) -> list[int]:
-    return [int(part) for part in text.split(",")]
+def size(text: str) -> int | str:
+    """A number, or a formula that names another dim."""
+    return text if re.search(r"(?<![\w.])[^\W\d]", text) else int(text)
+
+
+def sizes(text: str) -> list[int | str]:
+    return [size(text)] if "(" in text else [size(part) for part in text.split(",")]
 
 
 def value(text: str) -> object:

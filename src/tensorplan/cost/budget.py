@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from tensorplan.cost.device import is_number
 from tensorplan.cost.summary import Summary
-from tensorplan.errors import LimitError, ShapeError, UsageError, warn
+from tensorplan.errors import LimitError, ShapeError, UsageError, option, speaks_flags, warn
 from tensorplan.limits import MAX_SEARCHED_SIZE
 
 _LARGEST_FIRST_SIZE = 4096  # by which a model that runs at all has run
@@ -52,12 +52,18 @@ class Budget:
 
 
 def _unchecked(summary: Summary) -> UsageError:
-    if summary.symbols:
-        flags = " ".join(f"--dim {symbol.name}=N" for symbol in summary.symbols)
-        return UsageError(f"a budget needs numbers; add {flags}")
+    if summary.symbols or summary.deciding_inputs:
+        dims = dict.fromkeys((symbol.name for symbol in summary.open_dims), "N")
+        values = {
+            k: v if speaks_flags.get() else v.title() for k, v in summary.deciding_inputs.items()
+        }
+        wanted = [option("values", **values)] * bool(values)
+        wanted += [option("dims", **dims)] * bool(dims)
+        return UsageError(f"a budget needs numbers; add {' and '.join(wanted)}")
+    lacks_rule = summary.totals.without_cost_rule
     return UsageError(
         f"the budget cannot be checked, as the cost of '{summary.first_blocked}' is unknown; "
-        + ("register the op's rules" if summary.totals.without_cost_rule else "add --shape")
+        + ("register the op's rules" if lacks_rule else f"add {option('shapes')}")
     )
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from tensorplan.cost.counting import OpCounts
 from tensorplan.cost.device import Device, Timing
 from tensorplan.cost.instances import NodeInstance, instances_of
-from tensorplan.cost.latency.features import RUN
 from tensorplan.cost.latency.prediction import Prediction
 from tensorplan.cost.memory import Memory, memory_of
 from tensorplan.cost.parameters import Parameters, parameters_of
@@ -144,7 +143,7 @@ def costs_of(inference: Inference, device: Device) -> Costs:
     lowered = lower(inference, target.rules)
     work = work_on_target(lowered, instances_of(inference))
     times, prediction, missing_peaks = target.time.times(lowered, work)
-    kernels = (k for k in prediction.kernels if k.key != RUN) if prediction else ()
+    kernels = prediction.kernels if prediction else ()
     flagged = {instance for k in kernels if k.is_uncalibrated for instance in k.instances}
     lines = [
         NodeCost(instance, counts, times[instance], instance in flagged)

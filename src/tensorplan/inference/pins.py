@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from graphlib import CycleError, TopologicalSorter
 from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
 
-from tensorplan.errors import UsageError, no_such, warn
+from tensorplan.errors import ShapeError, UsageError, no_such, option, speaks_flags, warn
 from tensorplan.inference.symbols import Symbols
 from tensorplan.ir import NOTHING_KNOWN, UNKNOWN, Array, Dim, DType, Expr, Fact, Graph, Shape, Value
 from tensorplan.ir.dims import identifier, parse, substitute, symbol, symbols
+from tensorplan.ir.dims.names import parse_formula
 from tensorplan.limits import MAX_DIM, MAX_RANK
 
 _T = TypeVar("_T")
@@ -20,13 +22,19 @@ _BATCH = "batch"
 @dataclass(frozen=True)
 class Pins:
     shapes: Mapping[str, Sequence[int | str | None]] = field(default_factory=dict)
-    dims: Mapping[str, int] = field(default_factory=dict)
+    dims: Mapping[str, int | str] = field(default_factory=dict)  # text ties one to others
     values: Mapping[str, object] = field(default_factory=dict)  # a scalar fills the tensor
     ignore_stored_shapes: bool = False
     trust_defaults: bool = True  # an input that has a default is taken to hold it
 
-    def dim_values(self) -> dict[str, int]:
-        return {identifier(name): _size(size, f"dim '{name}'") for name, size in self.dims.items()}
+    def dim_values(self) -> dict[str, Dim]:
+        """A dim that is tied to others which are still open is a formula over those."""
+        return _resolved({identifier(name): _given(name, size) for name, size in self.dims.items()})
+
+    def dim_names(self) -> list[str]:
+        """The dims that are given, and those that they are tied to."""
+        values = self.dim_values()
+        return [*values, *sorted(set[str]().union(*map(symbols, values.values())))]
 
     def resolved(self, inputs: Sequence[Value], varied: Iterable[str] = ()) -> "Pins":
         """As typed by a user, who may use aliases. `varied` are dims that get sizes later.
@@ -36,7 +44,7 @@ class Pins:
         shapes, values = unaliased(self.shapes, inputs), unaliased(self.values, inputs)
         types = {value: value.open_type or NOTHING_KNOWN for value in inputs}
         is_named = any(_BATCH in symbols(dim) for fact in types.values() for dim in fact.all_dims())
-        for value in inputs if _BATCH in (*self.dims, *varied) and not is_named else ():
+        for value in inputs if _BATCH in (*self.dim_names(), *varied) and not is_named else ():
             first, *others = types[value].shape or (1,)
             if first is UNKNOWN and value.name not in values:
                 sizes = (dim if isinstance(dim, int) else None for dim in others)
@@ -60,15 +68,38 @@ def unaliased(given: Mapping[str, _T], inputs: Sequence[Value]) -> dict[str, _T]
     return found
 
 
+def _given(name: str, size: object) -> Dim:
+    if not isinstance(size, str):
+        return _size(size, f"dim '{name}'")
+    if (formula := parse_formula(size)) is None or isinstance(formula, int):
+        raise UsageError(f"dim '{name}' needs a whole number or a formula, not {size!r:.40}")
+    return formula
+
+
+def _resolved(values: Mapping[str, Dim]) -> dict[str, Dim]:
+    """With each tied dim put in terms of dims that are not given."""
+    done: dict[str, Dim] = {}
+    try:
+        order = list(TopologicalSorter({k: symbols(v) for k, v in values.items()}).static_order())
+    except CycleError as error:
+        raise UsageError(f"dim '{error.args[1][0]}' is tied to itself") from None
+    for name in filter(values.__contains__, order):
+        size = done[name] = substitute(values[name], done)
+        if size is UNKNOWN or (isinstance(size, int) and not 0 <= size <= MAX_DIM):
+            raise ShapeError(f"dim '{name}' is {values[name]}, which comes to {size}")
+    return {name: done[name] for name in values}
+
+
 def warn_of_default_sizes(graph: Graph, pins: Pins) -> None:
     for value in graph.inputs:
         is_pinned = value.name in pins.shapes or value.name in pins.values
         if (axes := value.unsized_axes) and not is_pinned:
             shape = (value.declared or NOTHING_KNOWN).shape or ()
-            sizes = "x".join("?" if axis in axes else str(dim) for axis, dim in enumerate(shape))
+            dims = ["?" if axis in axes else str(dim) for axis, dim in enumerate(shape)]
+            sizes = "x".join(dims) if speaks_flags.get() else f"[{', '.join(dims)}]"
             warn(
                 f"input '{value.name}' is taken to be {value.declared}, the file's default; "
-                f"give its open sizes with --shape {value.alias or value.name}={sizes}"
+                f"give its open sizes with {option('shapes', **{value.alias or value.name: sizes})}"
             )
 
 
@@ -81,11 +112,16 @@ def input_facts(graph: Graph, pins: Pins, table: Symbols) -> list[Fact]:
     declared = [_declared(value, pins) for value in graph.inputs]
     for value, fact in zip(graph.inputs, declared, strict=True):
         _declare(fact.all_dims(), value, table)
-    given = frozenset(table.values)
+    given, implied = dict(table.values), list[tuple[str, int]]()
     facts = [
-        _pinned(value, _named(value, fact, table), pins, table, given)
+        _pinned(value, _named(value, fact, table), pins, table, implied)
         for value, fact in zip(graph.inputs, declared, strict=True)
     ]
+    # Other inputs with a pinned dim follow, unless they are pinned too: names can mislead.
+    table.values = _resolved({**dict(reversed(implied)), **given})
+    for name, size in implied:
+        if name in given and table.values[name] != size:
+            raise UsageError(f"dim '{name}' is given as both {table.values[name]} and {size}")
     facts = [fact.map_dims(lambda dim: substitute(dim, table.values)) for fact in facts]
     return [
         _holding(fact, pins.values[name], name) if name in pins.values else fact
@@ -133,7 +169,10 @@ def _named(value: Value, fact: Fact, table: Symbols) -> Fact:
     return fact if fact.shape is None else fact._replace(shape=tuple(dims))
 
 
-def _pinned(value: Value, fact: Fact, pins: Pins, table: Symbols, given: frozenset[str]) -> Fact:
+def _pinned(
+    value: Value, fact: Fact, pins: Pins, table: Symbols, implied: list[tuple[str, int]]
+) -> Fact:
+    """Adds to `implied` the sizes that the pinned shape gives to named dims."""
     shape = _wanted_shape(value.name, fact, pins)
     if shape is None:
         return fact
@@ -150,10 +189,7 @@ def _pinned(value: Value, fact: Fact, pins: Pins, table: Symbols, given: frozens
         if isinstance(old, int) and new is not UNKNOWN and new != old and not value.is_resizable:
             raise misfit
         if isinstance(old, Expr) and isinstance(new, int) and symbols(old) == {str(old)}:
-            # Other inputs with this dim follow, unless they are pinned too: names can mislead.
-            size = table.values.setdefault(str(old), new)
-            if size != new and str(old) in given:
-                raise UsageError(f"dim '{old}' is given as both {size} and {new}")
+            implied.append((str(old), new))
         dims.append(old if new is UNKNOWN else new)
     return _named(value, fact._replace(shape=tuple(dims)), table)
 

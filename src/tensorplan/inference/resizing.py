@@ -5,14 +5,15 @@ from copy import copy
 from dataclasses import replace
 from functools import cache
 
-from tensorplan.errors import TensorplanError
+from tensorplan.errors import TensorplanError, blaming
 from tensorplan.inference.evaluation import apply
+from tensorplan.inference.lookups import check_lookups
 from tensorplan.inference.loops import LoopShapes
 from tensorplan.inference.pins import Pins
 from tensorplan.inference.result import Inference, infer
 from tensorplan.inference.solver import Frame, Visit
-from tensorplan.ir import ABSENT, Fact, Node, Op
-from tensorplan.ir.dims import substitute
+from tensorplan.ir import ABSENT, Dim, Fact, Node, Op
+from tensorplan.ir.dims import at_least, substitute
 from tensorplan.ops.control import Branch
 
 
@@ -25,7 +26,9 @@ def resized(inference: Inference, pins: Pins, sizes: Mapping[str, int]) -> Infer
     wanted = replace(pins, dims={**pins.dims, **sizes})
     values, table = Pins(dims=sizes).dim_values(), inference.table
     is_open = all(name in table.by_name and name not in table.values for name in values)
-    if is_open and 0 not in values.values():  # formulas take an input's dims to be at least 1
+    tied = (substitute(dim, values) for dim in table.values.values() if not isinstance(dim, int))
+    # Formulas take an input's dims to be at least 1.
+    if is_open and all(at_least(size, 1) for size in (*values.values(), *tied)):
         try:
             return _Resizer(inference, values).inference()
         except _UnsettledError:
@@ -38,7 +41,7 @@ class _UnsettledError(Exception):
 
 
 class _Resizer:
-    def __init__(self, old: Inference, values: Mapping[str, int]) -> None:
+    def __init__(self, old: Inference, values: Mapping[str, Dim]) -> None:
         self._old, self._values = old, values
         self._loops: dict[Visit[Fact], LoopShapes] = {}
         self._fact = cache(lambda fact: fact.map_dims(lambda dim: substitute(dim, values)))
@@ -46,9 +49,12 @@ class _Resizer:
 
     def inference(self) -> Inference:
         table = copy(self._old.table)
-        table.values = table.values | dict(self._values)
+        given = {name: substitute(dim, self._values) for name, dim in table.values.items()}
+        table.values = given | dict(self._values)
         table.by_name = {name: copy(symbol) for name, symbol in table.by_name.items()}
         root = self._frame(self._old.root, None)
+        with blaming(self._old.model.origin):
+            check_lookups(root)
         return replace(self._old, root=root, loops=self._loops, table=table)
 
     def _frame(self, old: Frame[Fact], caller: Visit[Fact] | None) -> Frame[Fact]:

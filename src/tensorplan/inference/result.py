@@ -9,6 +9,7 @@ from tensorplan.analyses.routes import Routes
 from tensorplan.errors import ShapeError, blaming, no_such, warn
 from tensorplan.inference.assumptions import NO_ASSUMPTIONS, Assumptions
 from tensorplan.inference.counters import trips_of
+from tensorplan.inference.lookups import check_lookups
 from tensorplan.inference.loops import LoopShapes
 from tensorplan.inference.pins import NO_PINS, Pins, input_facts, warn_of_default_sizes
 from tensorplan.inference.ranges import RangeDomain
@@ -70,13 +71,14 @@ def infer(
             is_stale = is_resized or pins.ignore_stored_shapes
             domain = StrictDomain(table, strict, model.dialect, is_stale=is_stale)
         root = Solver(domain, trace).solve(model.graph, inputs)
+        check_lookups(root)
         trips = {
             (frame, loop): trips_of(loop, domain.routes(frame.graph), frame.facts, table)
             for frame in root.walk()
             if frame.graph.feedback
             for loop in domain.routes(frame.graph).conditions
         }
-        for name in pins.dim_values():
+        for name in pins.dim_names():
             if name not in table.by_name:
                 indices = {loop.index for loop in domain.loops.values()}
                 raise no_such(

@@ -21,7 +21,7 @@ class Symbol:
 class Symbols:
     """Hands out symbols, or the values that the user has given them."""
 
-    def __init__(self, values: Mapping[str, int]) -> None:
+    def __init__(self, values: Mapping[str, Dim]) -> None:
         self.values = dict(values)
         self.by_name: dict[str, Symbol] = {}
         self.full_batches: dict[str, Dim] = {}  # what a batch's symbol is in all but the last

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from tensorplan.errors import LimitError, ModelError, UsageError, blaming
+from tensorplan.errors import LimitError, ModelError, UsageError, blaming, option
 from tensorplan.inference import Frame, infer
 from tensorplan.ir import ABSENT, Array, DType, Fact, Model, Node, Value, needed_for
 from tensorplan.limits import MAX_STAGES
@@ -75,7 +75,9 @@ class _Planner:
                 "dataset._as_serialized_graph()"
             )
         if inputs := [value.name for value in graph.inputs if not value.data]:
-            raise UsageError(f"it needs input '{inputs[0]}'; `optimize --value` writes one in")
+            raise UsageError(
+                f"it needs input '{inputs[0]}'; `optimize` with {option('values')} writes one in"
+            )
         nodes = _nodes_behind(graph.outputs[0], graph.nodes)
         if refused := {node.op: node for node in self._refused(nodes, self._root)}:
             named = ", ".join(map(str, [*refused.values()][:_OPS_NAMED]))

@@ -1,6 +1,7 @@
 """The report of `analyze`."""
 
 from collections.abc import Iterator
+from functools import cache
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -13,22 +14,24 @@ from tensorplan.ir import UNKNOWN, Dim
 from tensorplan.ir.dims import typical
 from tensorplan.lowering.graph import outermost
 from tensorplan.report import text
-from tensorplan.report.documents import Json, amount, document, symbol_table
+from tensorplan.report.documents import Json, as_json, document, milliseconds, symbol_table
 from tensorplan.report.measurement import (
     measured_advice,
     measured_caption,
-    measured_fields,
+    measured_figures,
     measured_section,
 )
 from tensorplan.report.stages import stage_fields, stages_section
 from tensorplan.report.summary import (
     calibration_advice,
+    missing_peaks_advice,
     open_dims_advice,
     sum_fields,
     summary_fields,
     time_range,
 )
 from tensorplan.report.terminal import clipped, facts, line, page, table
+from tensorplan.results import NodeFigures, amount
 from tensorplan.runtime.measuring import Measurement
 
 _ROWS_SHOWN = 6
@@ -51,22 +54,31 @@ def analysis_document(costs: Costs, measured: Measurement | None) -> Json:
         symbols=symbol_table(summary.symbols),
         **summary_fields(summary),
         op_types={op: {"nodes": s.nodes, **sum_fields(s)} for op, s in costs.by_op.items()},
-        nodes=[_node_fields(entry) for entry in costs.lines],
+        nodes=list(map(as_json, node_figures(costs))),
         stages=stage_fields(costs),
-        measured=measured_fields(costs, measured),
+        measured=measured and as_json(measured_figures(costs, measured)),
     )
 
 
-def _node_fields(entry: NodeCost) -> Json:
-    instance = entry.instance
-    return {
-        "name": instance.name,
-        "op": instance.node.op,
-        **sum_fields(CostTotals.of_one(entry)),
-        "runs": amount(instance.runs),
-        "inaccurate": instance.inaccurate,
-        "uncalibrated": entry.is_uncalibrated,
-    }
+def node_figures(costs: Costs) -> list[NodeFigures]:
+    shown = cache(amount)  # large models repeat a few formulas
+
+    def figures(entry: NodeCost) -> NodeFigures:
+        instance, own = entry.instance, CostTotals.of_one(entry)
+        return NodeFigures(
+            instance.name,
+            instance.node.op,
+            shown(own.macs),
+            shown(own.ops),
+            shown(own.bytes),
+            milliseconds(own.latency_ns),
+            own.bound,
+            shown(instance.runs),
+            instance.inaccurate,
+            entry.is_uncalibrated,
+        )
+
+    return list(map(figures, costs.lines))
 
 
 def analysis_page(costs: Costs, measured: Measurement | None) -> Group:
@@ -114,6 +126,10 @@ def _estimates(costs: Costs, summary: Summary) -> Iterator[Headline]:
     peak, kernel = summary.peak_activation_bytes, costs.memory.peak_kernel
     where = f", at '{clipped(outermost(kernel.sites[0]).label, _NAME_CHARS)}'" if kernel else ""
     yield headline("Peak memory", peak, text.size(peak), "of activations", where)
+    if summary.fits is not None:
+        verdict, needed = "yes" if summary.fits else "no", text.size(summary.memory_bytes)
+        capacity = f"{summary.device.name}'s {summary.device.memory_gb:g} GB"
+        yield Headline("Fits", verdict, f"({needed} with weights, of {capacity})")
     if totals.latency_ns is None:
         return
     time, device = least + text.duration(totals.latency_ns), summary.device
@@ -122,7 +138,8 @@ def _estimates(costs: Costs, summary: Summary) -> Iterator[Headline]:
         yield Headline("Predicted", time, caption, f", in {device.calibration.runtime}")
     else:
         bound = f", mostly {totals.bound}-bound" if totals.bound else ""
-        yield Headline("Roofline", time, f"on {device.name} (not a prediction)", bound)
+        name = device.name + " with TF32" * summary.uses_tf32
+        yield Headline("Roofline", time, f"on {name} (not a prediction)", bound)
 
 
 def coverage_text(costs: Costs) -> str:
@@ -169,6 +186,7 @@ def _rankings(costs: Costs) -> Iterator[list[RenderableType]]:
 def advice(costs: Costs, summary: Summary, measured: Measurement | None) -> Iterator[Text]:
     yield from open_dims_advice(summary)
     yield from calibration_advice(summary)
+    yield from missing_peaks_advice(summary.device.name, summary.missing_peaks)
     yield from measured_advice(costs, measured) if measured else ()
     facts_of = costs.inference.root.facts
     if unranked := [
@@ -177,7 +195,7 @@ def advice(costs: Costs, summary: Summary, measured: Measurement | None) -> Iter
         yield line(
             f"Input '{unranked[0]}' has no stored shape; add --shape {unranked[0]}=...", "yellow"
         )
-    if branches := costs.open_branches:
+    if not summary.deciding_inputs and (branches := costs.open_branches):
         yield line(
             f"Data decides {text.plural(len(branches), 'branching node')}, such as "
             f"'{branches[0].name}'; the costlier side is counted. --value NAME=V may settle it.",

@@ -7,12 +7,13 @@ from rich.console import Group
 
 from tensorplan.cost.costs import Costs, CostTotals
 from tensorplan.cost.summary import Summary, summary_of
-from tensorplan.ir import UNKNOWN, Dim, Fact
+from tensorplan.ir import Dim, Fact
 from tensorplan.ir.dims import typical
 from tensorplan.report import text
-from tensorplan.report.documents import Json, amount, document, milliseconds, tensor
+from tensorplan.report.documents import Json, as_json, document, milliseconds, tensor
 from tensorplan.report.summary import caveats, sum_fields, summary_fields
 from tensorplan.report.terminal import facts, left_out, line, page, table
+from tensorplan.results import Change, amount
 
 _ROWS_SHOWN = 12
 _NO_NODES = CostTotals.of(())
@@ -52,18 +53,22 @@ _MEASURES = (
 )
 
 
+def change_of(a: Side, b: Side) -> Change:
+    amounts = {m.key: amount(m.of(b.summary) - m.of(a.summary)) for m in _MEASURES}
+    added_ns = _time_added(a.summary.totals, b.summary.totals)
+    return Change(**amounts, latency_ms=milliseconds(added_ns))
+
+
 def diff_document(a: Side, b: Side) -> Json:
     def fields(side: Side) -> Json:
         by_op = {op: {"nodes": s.nodes, **sum_fields(s)} for op, s in side.by_op.items()}
         return {"model": side.origin, **summary_fields(side.summary), "op_types": by_op}
 
-    change: Json = {m.key: amount(m.of(b.summary) - m.of(a.summary)) for m in _MEASURES}
-    change["latency_ms"] = milliseconds(_time_added(a.summary.totals, b.summary.totals))
     interface = [
         {"kind": kind, "name": name, "a": old and tensor(old), "b": new and tensor(new)}
         for kind, name, old, new in _interface_changes(a, b)
     ]
-    return document(a=fields(a), b=fields(b), change=change, interface=interface)
+    return document(a=fields(a), b=fields(b), change=as_json(change_of(a, b)), interface=interface)
 
 
 def diff_page(a: Side, b: Side) -> Group:
@@ -88,21 +93,12 @@ def _total_rows(a: Summary, b: Summary) -> Iterator[list[str]]:
     for measure in _MEASURES:
         old, new = measure.of(a), measure.of(b)
         cells = (text.shortened(measure.shown(dim)) for dim in (old, new))
-        yield [measure.label, *cells, _change(old, new)]
+        yield [measure.label, *cells, text.change(old, new)]
     before, after = a.totals.latency_ns, b.totals.latency_ns
     if before is not None and after is not None:
         times = map(text.duration, (before, after))
         devices = " and ".join(dict.fromkeys((a.device.name, b.device.name)))
-        yield [f"Time on {devices}", *times, _change(round(before), round(after))]
-
-
-def _change(old: Dim, new: Dim) -> str:
-    if old == new and old is not UNKNOWN:
-        return "same"
-    if not (isinstance(old, int) and isinstance(new, int) and old):
-        return ""
-    change = new / old - 1
-    return f"{change:+.1%}" if abs(change) >= 0.001 else "<0.1%"
+        yield [f"Time on {devices}", *times, text.change(before, after)]
 
 
 def _time_added(old: CostTotals, new: CostTotals) -> float | None:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from tensorplan.inference.symbols import Symbol
 from tensorplan.ir import UNKNOWN, Dim, DType, Fact
+from tensorplan.results import Formula
 
 Json: TypeAlias = dict[str, Any]
 
@@ -20,6 +21,11 @@ def amount(dim: Dim) -> int | str | None:
     if isinstance(dim, int):
         return int(dim)
     return None if dim is UNKNOWN else str(dim)
+
+
+def as_json(record: object) -> Json:
+    """One of `tensorplan.results`, with each formula as plain text."""
+    return {key: str(item) if type(item) is Formula else item for key, item in vars(record).items()}
 
 
 def milliseconds(nanoseconds: float | None) -> float | None:

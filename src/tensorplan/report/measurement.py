@@ -10,8 +10,9 @@ from rich.text import Text
 
 from tensorplan.cost.costs import Costs
 from tensorplan.report import text
-from tensorplan.report.documents import Json, milliseconds
+from tensorplan.report.documents import milliseconds
 from tensorplan.report.terminal import line, table
+from tensorplan.results import Measured
 from tensorplan.runtime.measuring import Measurement
 
 _ROWS_SHOWN = 10
@@ -48,23 +49,21 @@ def _error(estimated_ns: float | None, measured_ns: float | None) -> float | Non
     return estimated_ns / measured_ns - 1 if estimated_ns is not None and measured_ns else None
 
 
-def measured_fields(costs: Costs, measured: Measurement | None) -> Json | None:
-    if measured is None:
-        return None
+def measured_figures(costs: Costs, measured: Measurement) -> Measured:
     low, high = measured.range_ns
-    return {
-        "runtime": measured.runtime.name,
-        "threads": measured.runtime.threads,
-        "runs": measured.runs,
-        "latency_ms": milliseconds(measured.ns),
-        "latency_low_ms": milliseconds(low),
-        "latency_high_ms": milliseconds(high),
-        "error": _error(costs.totals.latency_ns, measured.ns),
-        "op_types": {
+    return Measured(
+        runtime=measured.runtime.name,
+        threads=measured.runtime.threads,
+        runs=measured.runs,
+        latency_ms=measured.ns / 1e6,
+        latency_low_ms=low / 1e6,
+        latency_high_ms=high / 1e6,
+        error=_error(costs.totals.latency_ns, measured.ns),
+        op_types={
             op: {"estimated_ms": milliseconds(estimated), "measured_ms": milliseconds(time)}
             for op, (estimated, time) in _pairs(costs, measured).items()
         },
-    }
+    )
 
 
 def measured_caption(costs: Costs, measured: Measurement) -> str:

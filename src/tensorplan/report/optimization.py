@@ -55,10 +55,11 @@ class Outcome(NamedTuple):
 
 def optimization_document(outcome: Outcome) -> Json:
     reference, worst, saving = outcome.reference, outcome.worst, outcome.saving
+    target = outcome.after.costs.target
     return document(
         model=outcome.before.model.origin,
         output=outcome.path,
-        device=device_fields(outcome.after.costs.device),
+        device=device_fields(target.device, target.time.method),
         before=_side_fields(outcome.before),
         after=_side_fields(outcome.after),
         rules=dict(Counter(step.rule for step in outcome.steps)),
@@ -159,9 +160,7 @@ def _totals(before: Side, after: Side) -> Iterator[list[str]]:
         old, new = figure(before), figure(after)
         if old is not None and new is not None:
             cells = [c if len(c) <= _CELL_CHARS else "a formula" for c in (shown(old), shown(new))]
-            are_numbers = isinstance(old, int | float) and isinstance(new, int | float)
-            change = f"{new / old - 1:+.1%}" if are_numbers and old and old != new else ""
-            yield [label, *cells, change]
+            yield [label, *cells, text.change(old, new)]
 
 
 def _op_changes(before: Counter[str], after: Counter[str]) -> Iterator[RenderableType]:

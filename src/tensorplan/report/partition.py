@@ -10,6 +10,7 @@ from tensorplan.placement.cost_model import NOMINAL
 from tensorplan.placement.plan import Plan, Rewrite
 from tensorplan.placement.support import NEEDS_STATIC_SHAPES
 from tensorplan.report import text
+from tensorplan.report.summary import missing_peaks_advice
 from tensorplan.report.terminal import facts, left_out, line, page, table
 
 _ROWS_SHOWN = 8
@@ -120,6 +121,8 @@ def advice(plan: Plan) -> Iterator[RenderableType]:
     open_inputs = [v.name for v in plan.loaded.model.graph.inputs if not facts_of[v].is_static]
     if open_inputs and any(NEEDS_STATIC_SHAPES in f.reason for f in plan.fallbacks):
         yield line(f"For static shapes, add --shape {open_inputs[0]}=...", "yellow")
+    for name, dtypes in plan.cost_model.missing_peaks.items():
+        yield from missing_peaks_advice(name, dtypes)
     if inaccurate := len(plan.cost_model.inaccurate):
         nodes = text.plural(inaccurate, "node")
         yield line(f"Times are too low for {nodes} without a shape or a cost rule.", "yellow")

@@ -12,25 +12,54 @@ from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.extraction import declared_type
 from tensorplan.placement.folder import PLAN_VERSION, piece_files
 from tensorplan.placement.plan import Plan, Rewrite
-from tensorplan.report.documents import Json, document, milliseconds, tensor
+from tensorplan.report.documents import Json, as_json, document, milliseconds, tensor
+from tensorplan.results import Fallback, Piece, PlanLatency
+
+
+def pieces_of(plan: Plan) -> list[Piece]:
+    return [
+        Piece(
+            delegated=piece.delegated,
+            nodes=_labels(piece.settled + plan.running(piece)),
+            inputs=[value.name for value in piece.inputs],
+            outputs=[value.name for value in piece.outputs],
+            file=file,
+            latency_ms=_time(plan, piece.time_ns),
+        )
+        for piece, file in zip(plan.pieces, piece_files(plan), strict=True)
+    ]
+
+
+def fallbacks_of(plan: Plan) -> list[Fallback]:
+    return [
+        Fallback(
+            reason=fallback.reason,
+            refused=fallback.is_refused,
+            ops=dict(Counter(node.op for node in fallback.nodes).most_common()),
+            nodes=_labels(fallback.nodes),
+            host_ms=_time(plan, fallback.host_ns),
+            cost_ms=_time(plan, fallback.cost_ns),
+        )
+        for fallback in plan.fallbacks
+    ]
+
+
+def latency_of(plan: Plan) -> PlanLatency:
+    totals = plan.host_only_ns, plan.all_supported_ns, plan.planned_ns
+    return PlanLatency(*(_time(plan, total) for total in totals))
+
+
+def _time(plan: Plan, nanoseconds: float | None) -> float | None:
+    return None if plan.cost_model.stand_ins else milliseconds(nanoseconds)
 
 
 def plan_document(plan: Plan) -> Json:
     """Where stand-in sizes were needed, times and bytes are null but under `assumed`."""
     model, delegate, cost_model = plan.loaded.model, plan.delegate, plan.cost_model
 
-    def time(nanoseconds: float | None) -> float | None:
-        return None if cost_model.stand_ins else milliseconds(nanoseconds)
-
-    totals = {
-        "host_only": plan.host_only_ns,
-        "all_supported": plan.all_supported_ns,
-        "planned": plan.planned_ns,
-    }
-    assumed = {
-        "dims": cost_model.stand_ins,
-        "latency_ms": {key: milliseconds(total) for key, total in totals.items()},
-    }
+    totals = plan.host_only_ns, plan.all_supported_ns, plan.planned_ns
+    supposed = PlanLatency(*map(milliseconds, totals))
+    assumed = {"dims": cost_model.stand_ins, "latency_ms": as_json(supposed)}
     link, suggestion = delegate.link_gb_per_s, plan.suggestion
     return document(
         version=PLAN_VERSION,
@@ -47,49 +76,29 @@ def plan_document(plan: Plan) -> Json:
         },
         host=_side(cost_model, cost_model.host),
         device=_side(cost_model, cost_model.device),
-        latency_ms={key: time(total) for key, total in totals.items()},
+        latency_ms=as_json(latency_of(plan)),
         assumed=assumed if cost_model.stand_ins else None,
         inaccurate_nodes=len(cost_model.inaccurate),
         inputs=[_input(plan, value) for value in model.graph.inputs],
         outputs=[value.name for value in model.graph.outputs],
-        pieces=[
-            {
-                "delegated": piece.delegated,
-                "nodes": _labels(piece.settled + plan.running(piece)),
-                "inputs": [value.name for value in piece.inputs],
-                "outputs": [value.name for value in piece.outputs],
-                "file": file,
-                "latency_ms": time(piece.time_ns),
-            }
-            for piece, file in zip(plan.pieces, piece_files(plan), strict=True)
-        ],
+        pieces=list(map(as_json, pieces_of(plan))),
         cuts=[
             {
                 "piece": cut.piece,
                 "direction": "to_delegate" if cut.is_inbound else "to_host",
                 "tensors": [value.name for value in cut.tensors],
                 "bytes": cut.bytes if _are_static(plan, cut.tensors) else None,
-                "latency_ms": time(cut.time_ns),
+                "latency_ms": _time(plan, cut.time_ns),
             }
             for cut in plan.cuts
         ],
-        fallbacks=[
-            {
-                "reason": fallback.reason,
-                "refused": fallback.is_refused,
-                "ops": dict(Counter(node.op for node in fallback.nodes).most_common()),
-                "nodes": _labels(fallback.nodes),
-                "host_ms": time(fallback.host_ns),
-                "cost_ms": time(fallback.cost_ns),
-            }
-            for fallback in plan.fallbacks
-        ],
+        fallbacks=list(map(as_json, fallbacks_of(plan))),
         rewrites=_rewrites(plan.rewrites),
         suggestion=suggestion
         and {
             "rewrites": _rewrites(suggestion.rewrites),
             "delegated_pieces": suggestion.pieces,
-            "planned_ms": time(suggestion.planned_ns),
+            "planned_ms": _time(plan, suggestion.planned_ns),
         },
     )
 

@@ -23,6 +23,16 @@ def duration(nanoseconds: float | None) -> str:
     return "unknown" if nanoseconds is None else _scaled(round(nanoseconds), _TIMES)
 
 
+def change(old: Dim | float, new: Dim | float) -> str:
+    """As a share of the old figure, where both are numbers."""
+    if old == new and old is not UNKNOWN:
+        return "same"
+    if not (isinstance(old, int | float) and isinstance(new, int | float) and old):
+        return ""
+    share = new / old - 1
+    return f"{share:+.1%}" if abs(share) >= 0.001 else "<0.1%"
+
+
 def shortened(cell: str, width: int = _CELL_CHARS) -> str:
     """For formulas, of which the start says the most."""
     return cell if len(cell) <= width else cell[: width - 3] + "..."

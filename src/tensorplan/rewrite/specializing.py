@@ -17,7 +17,7 @@ def specialized(model: Model, pins: Pins) -> Model:
         return model
     table = Symbols(pins.dim_values())
     stated = input_facts(model.graph, pins, table)
-    for name in pins.dim_values():
+    for name in pins.dim_names():
         if name not in table.by_name:
             raise no_such("dim of an input", name, table.by_name)
     model = Cloner().model(model)

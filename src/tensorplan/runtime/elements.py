@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorplan.errors import LimitError, UsageError
+from tensorplan.errors import LimitError, UsageError, option
 from tensorplan.inference import infer
 from tensorplan.ir import Effect, Fact, Facts, Model, Node
 from tensorplan.ir.dims import substitute, total
@@ -47,7 +47,9 @@ def reaches_outside(model: Model) -> Node | None:
 
 def output_names(model: Model, take: int | None) -> list[str]:
     if is_endless(dataset := _dataset(model)) and take is None:
-        raise UsageError("this pipeline never ends; say how many elements to make with --take N")
+        raise UsageError(
+            f"this pipeline never ends; say how many elements to make with {option('take', 'N')}"
+        )
     return _names(len(dataset.parts))
 
 
@@ -72,6 +74,6 @@ def collected(elements: Iterable[Any], components: int, take: int | None) -> dic
         if kept_bytes > MAX_KEPT_ELEMENT_BYTES:
             raise LimitError(
                 f"its elements are past the limit of {MAX_KEPT_ELEMENT_BYTES >> 30} GiB; "
-                "add --take N, or draw them one by one from tensorplan.pipeline.run"
+                f"add {option('take', 'N')}, or draw them one by one from tensorplan.pipeline.run"
             )
     return dict(zip(_names(components), columns, strict=True))

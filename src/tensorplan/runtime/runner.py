@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplan.analyses.liveness import last_uses
-from tensorplan.errors import TensorplanError, blaming
+from tensorplan.errors import TensorplanError, blaming, option
 from tensorplan.placement.folder import StoredPiece, StoredPlan
 from tensorplan.runtime.backends import Options, RunError, Session, Tensors, open_file, own_backend
 
@@ -93,7 +93,7 @@ def open_plan(plan: StoredPlan, backend: str | None, options: Options) -> Runner
         if not plan.backend:
             reason = f"no backend here runs {plan.delegate}"
         elif plan.provider and PureWindowsPath(plan.provider).name != plan.provider:
-            reason = "a plan may not load a library by its path; name it with --provider"
+            reason = f"a plan may not load a library by its path; name it with {option('provider')}"
         else:
             try:
                 return _opened(piece, plan.backend, replace(options, provider=plan.provider))

@@ -83,7 +83,7 @@ def _check_sizes(plan: StoredPlan, feeds: Tensors, pins: Pins) -> None:
     """A plan may have a size written in where its model had a dim, so it takes any name."""
     table = Symbols(pins.dim_values())
     facts = input_facts(Graph("", plan.inputs), replace(pins, values={}), table)
-    for name in () if plan.delegate else pins.dim_values():
+    for name in () if plan.delegate else pins.dim_names():
         if name not in table.by_name:
             raise no_such("dim of an input", name, table.by_name)
     for value, fact in zip(plan.inputs, facts, strict=True):

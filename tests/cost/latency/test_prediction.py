@@ -46,6 +46,15 @@ def test_a_size_far_from_what_was_timed_is_flagged_and_widens_the_range():
     assert "outside what was calibrated" in str(far)
 
 
+def test_a_term_that_the_profile_lacks_is_flagged_and_takes_time(tmp_path):
+    (path := tmp_path / "lacking.toml").write_text(SAMPLE.read_text().replace("calls = 100.0", ""))
+    analysis = tensorplan.analyze(
+        oracle.model("g (float[1024] x) => (y) { y = Tanh (x) }"), device=path
+    )
+    assert analysis.coverage.uncalibrated_kernels == ["tanh"]
+    assert ns(analysis.totals.latency_ms) == 1000 + 1000 + 8192  # a call as long as the others
+
+
 def test_open_dims_give_no_time_and_a_sweep_gives_those_of_analyze():
     model = oracle.model("g (float[n] x) => (y) { y = Tanh (x) }")
     assert tensorplan.analyze(model, device=SAMPLE).totals.latency_ms is None

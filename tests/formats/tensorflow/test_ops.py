@@ -75,7 +75,7 @@ def complex_of(x):
 
 CASES = {
     **{op: elementwise(op) for op in FUNCTION_OF},
-    **{op: reduction(op) for op in REDUCTION_OF.keys() - {"All", "Any"}},
+    **{op: reduction(op) for op in sorted(REDUCTION_OF.keys() - {"All", "Any"})},
     "integer division": lambda i, j: [i // j, i % j, raw.Div(x=i, y=j), tf.truncatemod(i, j)],
     "truncation": lambda i, j, x, y: [tf.truncatediv(i, j), tf.truncatediv(x, y)],
     "integer reductions": lambda i, a: [tf.reduce_mean(i, 1), tf.reduce_all(a), tf.reduce_any(a)],

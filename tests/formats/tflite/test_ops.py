@@ -303,5 +303,5 @@ def test_an_lstm_counts_each_weight_once_a_step_and_its_state_as_no_parameter(tm
 
 def test_a_quantized_lookup_reads_only_its_rows(tmp_path):
     table = weights(1000, 8, dtype="int8", scale=0.1)
-    totals = analysis_of(op("EMBEDDING_LOOKUP", [constant([0, 2, 1]), table]), tmp_path)
+    totals = analysis_of(op("EMBEDDING_LOOKUP", [Tensor((3,), "int32"), table]), tmp_path)
     assert totals.bytes == 3 * 8 + 3 + 3 * 8 * 4

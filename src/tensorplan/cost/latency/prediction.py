@@ -106,29 +106,28 @@ def _timed(
     if features.runs is None:
         return timed(None)
     kernels, terms = calibration.kernels, features.terms
-    rates = kernels.get(features.key)
-    if features.name == RUN and not rates:  # a profile need not model the call into the runtime
-        return timed(0)
-    is_covered = bool(rates and (features.name == RUN or _covers(rates, terms)))
+    rates, is_kernel = kernels.get(features.key), features.name != RUN
+    is_covered = not is_kernel or bool(rates and _covers(rates, terms))
     if not is_covered:
         terms, rates = _stand_in(features, device, kernels)
-    curves = rates.terms if rates else {}
-    lacking = [term for term in terms if term.amount and term.name not in curves]
-    ns = time_of(terms, rates) + sum(_borrowed_ns(term, kernels) for term in lacking)
+    # A profile says as much as it likes of the call into the runtime, but a kernel's work is real.
+    lacking = [t for t in terms if t.name not in rates.terms] if rates and is_kernel else []
+    ns = time_of(terms, rates) + sum(_borrowed_ns(term, device, kernels) for term in lacking)
     ns += time_of(features.shared, kernels.get(SHARED))
     if calibration.rules.tile:  # the host launches a GPU's next kernel while this one runs
         launch = time_of([CALL], rates)
         ns = max(ns - launch, launch)
-    if rates and is_covered and not lacking:
-        return timed(features.runs * ns, hypot(rates.error, calibration.runtime.noise))
-    least = 0 if features.name == RUN else _roofline_ns(rooflines[features.instances[0]])
+    if is_covered:
+        error = hypot(rates.error if rates else 0, calibration.runtime.noise)
+        return timed(features.runs * ns, error, bool(lacking))
+    least = _roofline_ns(rooflines[features.instances[0]])
     return timed(max(features.runs * ns, least), _UNCALIBRATED_ERROR, True)
 
 
-def _borrowed_ns(term: Feature, kernels: Mapping[str, Rates]) -> float:
-    """For a term that a class was never timed with: its usual time in the classes that were."""
+def _borrowed_ns(term: Feature, device: Device, kernels: Mapping[str, Rates]) -> float:
+    """For a term that a class was never timed with: its usual time in other classes, or an op's."""
     curves = [rates.terms[term.name] for rates in kernels.values() if term.name in rates.terms]
-    return term.amount * median(curve.at(term.size) for curve in curves) if curves else 0
+    return term.amount * median([curve.at(term.size) for curve in curves] or [1 / device.gigaops])
 
 
 def _stand_in(

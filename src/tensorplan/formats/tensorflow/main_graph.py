@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from tensorplan.errors import UsageError
+from tensorplan.errors import UsageError, option
 from tensorplan.formats.tensorflow.attributes import functions_in
 from tensorplan.formats.tensorflow.node_defs import (
     NODE_NAME,
@@ -42,7 +42,8 @@ class MainGraph:
         if self._variables() or self._source.needs_loader(graph):
             raise UsageError(
                 "a GraphDef cannot hold variables or tables. Name a folder, for a SavedModel; "
-                "`optimize --freeze` makes constants of the variables that are only read"
+                f"`optimize` with {option('freeze', True)} makes constants of the variables "
+                "that are only read"
             )
         is_returned = any(node.op == "_Retval" for node in graph.nodes)
         self._encode_inputs()

@@ -5,7 +5,7 @@ import re
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
-from tensorplan.errors import LimitError, ModelError, UsageError, no_such, warn
+from tensorplan.errors import LimitError, ModelError, UsageError, no_such, option, warn
 from tensorplan.files import read_text
 from tensorplan.formats.location import Location
 from tensorplan.formats.skeleton import Spans
@@ -89,7 +89,8 @@ def _chosen(proto: Proto, signature: str | None, location: Location) -> Saved:
     if signature is None and names:
         signature = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in names else names[0]
         if signature != DEFAULT_SIGNATURE and len(names) > 1:
-            warn(f"took the signature '{signature}'; --signature picks among {', '.join(names)}")
+            choices = ", ".join(names)
+            warn(f"took the signature '{signature}'; {option('signature')} picks among {choices}")
     return Saved(proto, position, signature, location)
 
 

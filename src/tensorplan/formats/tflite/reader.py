@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tensorplan.errors import ModelError, no_such, warn
+from tensorplan.errors import ModelError, no_such, option, warn
 from tensorplan.formats.location import Location
 from tensorplan.formats.tflite import options, tensors
 from tensorplan.formats.tflite.constants import Unfilled
@@ -31,7 +31,7 @@ def read(location: Location, signature: str | None = None) -> Model:
         signature = next((key for key, index in entries.items() if index == 0), None)
         if others := [f"'{key}'" for key, index in entries.items() if index]:
             used = "the first subgraph" if signature is None else f"signature '{signature}'"
-            warn(f"using {used}; --signature picks another: {', '.join(others)}")
+            warn(f"using {used}; {option('signature')} picks another: {', '.join(others)}")
     main = graphs[0 if signature is None else entries[signature]]
     main.is_function = False
     for definition in listed(container.root.signatureDefs):

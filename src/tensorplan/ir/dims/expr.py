@@ -86,6 +86,10 @@ class Expr:
     def __deepcopy__(self, memo: object) -> Expr:
         return self
 
+    def __reduce__(self) -> tuple[Callable[..., Dim], tuple[object, ...]]:
+        """Formulas are interned, so one is pickled as the steps that build it."""
+        return _rebuilt, ([([*map(_recipe, monomial)], k) for monomial, k in self.terms],)
+
     def __repr__(self) -> str:
         return self._text
 
@@ -144,6 +148,18 @@ def applied(
     return from_terms([((_atoms.setdefault((function, operands), atom),), 1)])
 
 
+_Recipe: TypeAlias = tuple[Callable[..., Dim], tuple[object, ...]]
+
+
+def _recipe(atom: Atom) -> _Recipe:
+    return (atom.function, atom.operands) if atom.function else (symbol, (atom.text, atom.bounds))
+
+
+def _rebuilt(terms: list[tuple[list[_Recipe], int]]) -> Dim:
+    products = (k * product(make(*parts) for make, parts in factors) for factors, k in terms)
+    return total(products) if terms else UNKNOWN
+
+
 def terms_of(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     return dim.terms if isinstance(dim, Expr) else (((), dim),) if dim else ()
 
@@ -161,6 +177,17 @@ def from_terms(terms: Terms) -> Dim:
 
 def symbols(dim: Dim) -> frozenset[str]:
     return dim.symbols if isinstance(dim, Expr) else frozenset()
+
+
+def least_sizes(dim: Dim) -> dict[str, float]:
+    """For each symbol, the least size for which the formula was worked out."""
+    found: dict[str, float] = {}
+    for atom in (atom for monomial, _ in terms_of(dim) for atom in monomial):
+        for operand in atom.operands:
+            found |= least_sizes(operand)
+        if not atom.function:
+            found[atom.text] = atom.bounds.lo
+    return found
 
 
 def product(dims: Iterable[Dim]) -> Dim:

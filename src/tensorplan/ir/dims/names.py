@@ -46,6 +46,14 @@ def parse(text: str) -> Dim:
     return symbol(identifier(text))
 
 
+def parse_formula(text: str) -> Dim | None:
+    """A formula that a user typed, or None if it is none. Here `a-b` is a difference."""
+    spaced = text.replace("-", " - ").strip()
+    dim = parse(spaced)
+    is_one_name = dim == symbol(identifier(spaced)) and not spaced.replace(".", "_").isidentifier()
+    return None if dim is UNKNOWN or is_one_name else dim
+
+
 def _formula(tree: ast.expr) -> Dim:
     match tree:
         case ast.Constant(value=int(number)):

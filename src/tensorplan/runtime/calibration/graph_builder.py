@@ -1,19 +1,21 @@
-"""A made-up model, layer by layer. Each runtime has a subclass that knows its native ops."""
+"""Made-up models, layer by layer.
+
+Layers are specs, which each format's encoder turns into its own ops. A subclass adds how its
+format lays out and quantizes tensors, and the ops that only probes need.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from itertools import count
-from math import exp, log, prod
+from math import exp, log
 from random import Random
 from typing import ClassVar, TypeVar
 
 import numpy as np
 
+from tensorplan.editing import MatchFailure, NodeBuilder
 from tensorplan.inference.evaluation import apply
 from tensorplan.ir import (
-    ABSENT,
     Array,
     ArrayData,
     Attribute,
@@ -22,17 +24,25 @@ from tensorplan.ir import (
     Fact,
     Graph,
     Model,
-    Node,
+    NativeOp,
     Op,
+    Request,
     Value,
 )
+from tensorplan.ops.elementwise import Elementwise
+from tensorplan.ops.matmul import MatMul
+from tensorplan.ops.movement import Concat, Transpose
+from tensorplan.ops.reduce import Reduce
+from tensorplan.ops.views import Reshape
+from tensorplan.runtime.feeds import noise
 
 _T = TypeVar("_T")
 Pair = tuple[int, int]
+_INTEGER_SCALE = 25  # at which noise stays within int8
 
 
 class _Weights(Data):
-    """Made up when they are written, so that a builder which is too large costs nothing."""
+    """Made up when they are written, so that a probe which is too large costs nothing."""
 
     def __init__(self, dtype: DType, shape: tuple[int, ...], scale: float) -> None:
         super().__init__(dtype, shape)
@@ -43,37 +53,17 @@ class _Weights(Data):
         return False
 
     def array(self) -> Array:
-        return filled(self.dtype, self.shape, self._scale)
+        return noise(self.shape, np.random.default_rng(0), self.dtype, self._scale)
 
 
-def filled(dtype: DType, shape: tuple[int, ...], scale: float) -> Array:
-    """Noise that repeats, as drawing every element would take longer than the probe does."""
-    noise = _noise()[: prod(shape)] * scale
-    return np.resize((abs(noise) if dtype is DType.UINT8 else noise).astype(dtype.numpy), shape)
-
-
-def feeds_of(model: Model) -> dict[str, Array]:
-    """Indices are 0 or 1, which any table takes."""
-
-    def drawn(fact: Fact) -> Array:
-        if fact.dtype in (DType.INT32, DType.INT64):
-            return np.ones(fact.static_shape, fact.dtype.numpy)
-        return filled(fact.dtype, fact.static_shape, 1 if fact.dtype.is_float else 60)
-
-    return {value.name: drawn(_fact(value)) for value in model.graph.inputs}
-
-
-@cache
-def _noise() -> Array:
-    return np.random.default_rng(0).uniform(-1.7, 1.7, 65_521)  # of variance 1, and a prime length
-
-
-class GraphBuilder(ABC):
+class GraphBuilder(NodeBuilder, ABC):
     """Images are (batch, channels, height, width) here, whatever order the format keeps."""
 
     channel_axis: ClassVar[int]
-    functions: ClassVar[dict[str, str]]  # the native op for each elementwise function
-    reductions: ClassVar[dict[str, str]]
+    index_dtype: ClassVar[DType]
+    other_functions: ClassVar[Mapping[str, NativeOp]]  # those that the encoder does not build
+
+    _declares_types = True
 
     def __init__(
         self,
@@ -83,13 +73,15 @@ class GraphBuilder(ABC):
         is_quantized: bool = False,
         dtype: DType = DType.FLOAT32,
     ) -> None:
+        super().__init__(blank.dialect, {})
         self.random, self.is_quantized, self.dtype = random, is_quantized, dtype
-        self.graph = Graph("probe")
-        self._blank, self._names = blank, count()
+        self._blank, self._inputs = blank, list[Value]()
 
     def model(self, outputs: Sequence[Value]) -> Model:
-        self.graph.outputs = list(outputs)
-        return replace(self._blank, graph=self.graph)
+        graph = Graph("probe", self._inputs, list(outputs), self.nodes)
+        read = {value for node in self.nodes for value in node.reads()}
+        graph.initializers = [value for value in self.constants if value in read]
+        return replace(self._blank, graph=graph)
 
     # Sizes
 
@@ -105,16 +97,15 @@ class GraphBuilder(ABC):
 
     # Tensors
 
-    @staticmethod
-    def shape(x: Value) -> tuple[int, ...]:
-        return _fact(x).static_shape
+    def shape(self, x: Value) -> tuple[int, ...]:
+        return self.facts[x].static_shape
 
     def channels(self, x: Value) -> int:
         return self.shape(x)[self.channel_axis]
 
     def input(self, *shape: int, dtype: DType | None = None) -> Value:
-        self.graph.inputs.append(self.value(Fact(dtype or self.dtype, shape)))
-        return self.graph.inputs[-1]
+        self._inputs.append(self.new_value("input", Fact(dtype or self.dtype, shape)))
+        return self._inputs[-1]
 
     def image(self, batch: int, channels: int, height: int, width: int) -> Value:
         return self.activations(*self.laid_out(batch, channels, height, width))
@@ -124,55 +115,59 @@ class GraphBuilder(ABC):
         dims.insert(self.channel_axis % 4, channels)
         return tuple(dims)
 
-    def value(self, fact: Fact) -> Value:
-        return Value(f"t{next(self._names)}", declared=fact.typed())
-
     def constant(self, elements: object, dtype: DType | None = None) -> Value:
-        return self._holding(ArrayData(np.array(elements, (dtype or self.dtype).numpy)))
+        return self.new_constant(ArrayData(np.array(elements, (dtype or self.dtype).numpy)))
+
+    def indices(self, *elements: object) -> Value:
+        return self.constant(elements, self.index_dtype)
 
     def weights(self, *shape: int, dtype: DType | None = None, fan_in: int = 1) -> Value:
         """Scaled so that activations neither overflow nor become denormal, which can be slow."""
         dtype = dtype or self.dtype
-        return self._holding(_Weights(dtype, shape, fan_in**-0.5 if dtype.is_float else 60))
-
-    def _holding(self, data: Data) -> Value:
-        value = self.value(data.fact)
-        value.data = data
-        self.graph.initializers.append(value)
-        return value
+        scale = fan_in**-0.5 if dtype.is_float else _INTEGER_SCALE
+        return self.new_constant(_Weights(dtype, shape, scale))
 
     # Nodes
 
-    def node(
-        self,
-        op: str,
-        inputs: Sequence[Value | None],
-        attributes: dict[str, Attribute],
-        results: int = 1,
-        domain: str = "",
-    ) -> list[Value]:
-        node = Node("", op, domain, list(inputs), [None] * results, attributes, Op())
-        self.rebind(node)
-        facts = apply(node.spec, [_fact(value) if value else ABSENT for value in inputs])
-        return self.place(node, facts[:results])
+    def encoded(self, spec: Op, *operands: Value) -> Value:
+        """The op that the format has for float32. Encoders refuse the other types that probes use,
+        since for those a rewrite would have to choose scales, or might not run."""
+        facts = [self._as_float(operand) for operand in operands]
+        if (op := self.encoder.encode(Request(spec, operands, facts, apply(spec, facts)))) is None:
+            raise MatchFailure
+        return self.native(op)[0]
 
-    def rebind(self, node: Node) -> None:
-        node.spec = self._blank.dialect.bind(node)
-
-    def place(self, node: Node, facts: Sequence[Fact]) -> list[Value]:
-        values = [self.value(fact) for fact in facts]
-        for value in values:
-            value.producer = node
-        node.outputs = list(values)
-        self.graph.nodes.append(node)
-        return values
+    def _as_float(self, operand: Value) -> Fact:
+        fact = self.facts[operand]
+        is_index = fact.dtype is self.index_dtype and not operand.quantization
+        return fact if is_index or fact.dtype is DType.BOOL else fact.typed(DType.FLOAT32)
 
     def op(self, op: str, *inputs: Value | None, **attributes: Attribute) -> Value:
-        return self.node(op, inputs, attributes)[0]
+        return self.native(NativeOp(op, inputs, attributes))[0]
+
+    # Layers
 
     def apply(self, function: str, *operands: Value | float) -> Value:
-        values = (x if isinstance(x, Value) else self.constant(x) for x in operands)
-        return self.layer(self.op(self.functions[function], *values))
+        values = [x if isinstance(x, Value) else self.constant(x) for x in operands]
+        if op := self.other_functions.get(function):
+            return self.layer(self.native(op._replace(inputs=values))[0])
+        return self.layer(self.encoded(Elementwise(function), *values))
+
+    def matmul(self, a: Value, b: Value) -> Value:
+        return self.layer(self.encoded(MatMul(vectors=False), a, b))
+
+    def reduce(self, function: str, x: Value, *axes: int) -> Value:
+        """The axes stay, at size 1."""
+        return self.layer(self.encoded(Reduce(function, keep_dims=True), x, self.indices(*axes)))
+
+    def reshape(self, x: Value, *shape: int) -> Value:
+        return self.layer(self.encoded(Reshape(), x, self.indices(*shape)))
+
+    def transpose(self, x: Value, *order: int) -> Value:
+        return self.layer(self.encoded(Transpose(), x, self.indices(*order)))
+
+    def concat(self, axis: int, *parts: Value) -> Value:
+        return self.layer(self.encoded(Concat(axis), *parts))
 
     @abstractmethod
     def activations(self, *shape: int) -> Value:
@@ -204,26 +199,10 @@ class GraphBuilder(ABC):
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value: ...
 
     @abstractmethod
-    def matmul(self, a: Value, b: Value) -> Value: ...
-
-    @abstractmethod
     def softmax(self, x: Value) -> Value: ...
 
     @abstractmethod
     def layer_norm(self, x: Value) -> Value: ...
-
-    @abstractmethod
-    def reduce(self, function: str, x: Value, *axes: int) -> Value:
-        """The axes stay, at size 1."""
-
-    @abstractmethod
-    def reshape(self, x: Value, *shape: int) -> Value: ...
-
-    @abstractmethod
-    def transpose(self, x: Value, *order: int) -> Value: ...
-
-    @abstractmethod
-    def concat(self, axis: int, *parts: Value) -> Value: ...
 
     @abstractmethod
     def halves(self, x: Value, axis: int) -> list[Value]: ...
@@ -240,7 +219,3 @@ class GraphBuilder(ABC):
 
     @abstractmethod
     def gather(self, table: Value, indices: Sequence[int], axis: int) -> Value: ...
-
-
-def _fact(value: Value) -> Fact:
-    return value.data.fact if value.data else value.declared or ABSENT

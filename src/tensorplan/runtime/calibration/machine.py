@@ -13,9 +13,9 @@ from tensorplan.cost.latency.fitting import Sample, fit
 from tensorplan.lowering.rules import LoweringRules
 from tensorplan.lowering.storage import built_in_rules
 from tensorplan.runtime.backends import Options, written
-from tensorplan.runtime.calibration.graph_builder import feeds_of
 from tensorplan.runtime.calibration.suites import ProbeSuite
 from tensorplan.runtime.calibration.timing import ProbeTimings, time_probes
+from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.stopwatch import default_threads
 from tensorplan.runtime.tracing import traced_kernels
 
@@ -69,7 +69,7 @@ def _channel_block(suite: ProbeSuite) -> int | None:
     builder = suite.builder(suite.blank, Random(0))
     model = builder.model([builder.conv(builder.image(1, 1, 8, 8), 1, (3, 3))])
     with written(model) as path:
-        kernels = traced_kernels(path, feeds_of(model), Options(1))
+        kernels = traced_kernels(path, seeded_feeds(model), Options(1))
     return next((k.shapes[0][1] for k in kernels if k.op == "ReorderOutput"), None)
 
 

@@ -1,12 +1,20 @@
-"""Sketches in ONNX. A quantized one has its layers between conversions, as quantizers write."""
+"""Probes in ONNX. A quantized one has its layers between conversions, as quantizers write."""
 
 from collections.abc import Sequence
 from functools import cache
 from math import prod
 
 from tensorplan.formats.onnx import from_text
-from tensorplan.formats.onnx.bindings.elementwise import COSTS_LIKE, FUNCTION_OF, REDUCTION_OF
-from tensorplan.ir import DType, Model, Value
+from tensorplan.ir import DType, Model, NativeOp, Value
+from tensorplan.ops.conv import Conv, ConvTranspose, Filter
+from tensorplan.ops.elementwise import Clip
+from tensorplan.ops.indexing import Gather
+from tensorplan.ops.movement import Expand, Pad
+from tensorplan.ops.norm import LayerNorm
+from tensorplan.ops.pool import Pool
+from tensorplan.ops.reduce import Reduce
+from tensorplan.ops.slicing import Slice
+from tensorplan.ops.window import Window
 from tensorplan.runtime.calibration.graph_builder import GraphBuilder, Pair
 
 _SCALE = 0.05
@@ -19,26 +27,17 @@ def blank_model() -> Model:
 
 class OnnxGraphBuilder(GraphBuilder):
     channel_axis = 1
-    functions = {function: op for op, function in reversed((FUNCTION_OF | COSTS_LIKE).items())} | {
-        "gelu": "Gelu",
-        "hard_sigmoid": "HardSigmoid",
-        "leaky_relu": "LeakyRelu",
-        "where": "Where",
-    }
-    reductions = {function: op for op, function in REDUCTION_OF.items()}  # noqa: RUF012
-
-    def indices(self, *elements: int) -> Value:
-        return self.constant(elements, DType.INT64)
+    index_dtype = DType.INT64
+    other_functions = {"elu": NativeOp("Elu", ()), "where": NativeOp("Where", ())}  # noqa: RUF012
 
     def apply(self, function: str, *operands: Value | float) -> Value:
-        if function == "relu6":
-            x, low, high = operands[0], self.constant(0), self.constant(6)
-            assert isinstance(x, Value)
-            return self.layer(self.op("Clip", x, low, high))
-        if function == "gelu_tanh":
-            assert isinstance(operands[0], Value)
-            return self.layer(self.op("Gelu", operands[0], approximate="tanh"))
+        if function == "relu6" and isinstance(x := operands[0], Value):
+            return self.layer(self.encoded(Clip(), x, self.constant(0), self.constant(6)))
         return super().apply(function, *operands)
+
+    def reduce(self, function: str, x: Value, *axes: int) -> Value:
+        """Quantizers leave reductions in floats."""
+        return self.encoded(Reduce(function, keep_dims=True), x, self.indices(*axes))
 
     def activations(self, *shape: int) -> Value:
         return self.layer(self.input(*shape))
@@ -66,12 +65,10 @@ class OnnxGraphBuilder(GraphBuilder):
         sizes = window[4 - len(self.shape(x)) :]
         each = self.channels(x) // groups
         weights = self._learned(channels, each, *sizes, fan_in=each * prod(sizes))
-        pads = tuple(0 if size == stride else size // 2 for size in sizes) * 2
+        pads = tuple((0, 0) if size == stride else (size // 2, size // 2) for size in sizes)
         strides = tuple(min(stride, dim) for dim in self.shape(x)[2:])
-        result = self.op(
-            "Conv", x, weights, self.bias(channels), pads=pads, strides=strides, group=groups
-        )
-        return self.layer(result)
+        spec = Conv(Window(strides, pads=pads), groups=groups)
+        return self.layer(self.encoded(spec, x, weights, self.bias(channels)))
 
     def bias(self, channels: int) -> Value:
         return self._learned(channels)
@@ -81,9 +78,8 @@ class OnnxGraphBuilder(GraphBuilder):
         weights = self.weights(
             self.channels(x), channels, *[window] * rank, fan_in=self.channels(x)
         )
-        return self.op(
-            "ConvTranspose", x, weights, self.weights(channels), strides=(stride,) * rank
-        )
+        spec = ConvTranspose(Window((stride,) * rank), Filter.IOHW)
+        return self.encoded(spec, x, weights, self.weights(channels))
 
     def pool(self, function: str, x: Value, window: int, stride: int) -> Value:
         pads = (0 if window == stride else window // 2,) * 4
@@ -93,7 +89,7 @@ class OnnxGraphBuilder(GraphBuilder):
         )
 
     def global_pool(self, x: Value) -> Value:
-        return self.layer(self.op("GlobalAveragePool", x))
+        return self.layer(self.encoded(Pool("average", None), x))
 
     def upsample(self, mode: str, x: Value, factor: int) -> Value:
         scales = self.constant([1, 1, factor, factor])
@@ -104,49 +100,31 @@ class OnnxGraphBuilder(GraphBuilder):
 
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
         inner = self.shape(x)[-1]
-        result = self.layer(self.op("MatMul", x, self._learned(inner, columns, fan_in=inner)))
-        return (
-            self.op("Add", result, self.weights(columns))
-            if bias and not self.is_quantized
-            else result
-        )
-
-    def matmul(self, a: Value, b: Value) -> Value:
-        return self.layer(self.op("MatMul", a, b))
+        result = self.matmul(x, self._learned(inner, columns, fan_in=inner))
+        has_bias = bias and not self.is_quantized
+        return self.apply("add", result, self.weights(columns)) if has_bias else result
 
     def softmax(self, x: Value) -> Value:
         return self.layer(self.op("Softmax", x))
 
     def layer_norm(self, x: Value) -> Value:
         width = self.shape(x)[-1]
-        return self.op("LayerNormalization", x, self.weights(width), self.weights(width))
-
-    def reduce(self, function: str, x: Value, *axes: int) -> Value:
-        return self.op(self.reductions[function], x, self.indices(*axes))
-
-    def reshape(self, x: Value, *shape: int) -> Value:
-        return self.layer(self.op("Reshape", x, self.indices(*shape)))
-
-    def transpose(self, x: Value, *order: int) -> Value:
-        return self.layer(self.op("Transpose", x, perm=order))
-
-    def concat(self, axis: int, *parts: Value) -> Value:
-        return self.layer(self.op("Concat", *parts, axis=axis))
+        return self.encoded(LayerNorm(), x, self.weights(width), self.weights(width))
 
     def halves(self, x: Value, axis: int) -> list[Value]:
-        return self.node("Split", [x], {"axis": axis, "num_outputs": 2}, results=2)
+        return self.native(NativeOp("Split", [x], {"axis": axis, "num_outputs": 2}), results=2)
 
     def slice(self, x: Value, axis: int, end: int, step: int = 1) -> Value:
-        return self.op("Slice", x, *map(self.indices, (0, end, axis, step)))
+        return self.encoded(Slice(), x, *map(self.indices, (0, end, axis, step)))
 
     def pad(self, x: Value, amounts: Sequence[int], *, reflects: bool = False) -> Value:
-        mode = "reflect" if reflects else "constant"
-        return self.op("Pad", x, self.indices(*amounts, *amounts), mode=mode)
+        spec = Pad("reflect" if reflects else "constant")
+        return self.encoded(spec, x, self.indices(*amounts, *amounts))
 
     def tile(self, x: Value, repeats: Sequence[int]) -> Value:
         shape = (dim * times for dim, times in zip(self.shape(x), repeats, strict=True))
-        return self.op("Expand", x, self.indices(*shape))
+        return self.encoded(Expand(), x, self.indices(*shape))
 
     def gather(self, table: Value, indices: Sequence[int], axis: int) -> Value:
         picks = self.op("Add", self.input(1, dtype=DType.INT64), self.indices(*indices))
-        return self.op("Gather", table, picks, axis=axis)
+        return self.encoded(Gather(axis), table, picks)

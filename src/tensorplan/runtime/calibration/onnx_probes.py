@@ -1,7 +1,7 @@
 """Probes of the kernels that only ONNX Runtime has, or that it reaches in ways of its own."""
 
 from tensorplan.formats.onnx.types import CODES
-from tensorplan.ir import BodyRef, DType, Fact, Graph, Node, Op, Value
+from tensorplan.ir import BodyRef, DType, Graph, NativeOp, Value
 from tensorplan.runtime.calibration import layers, streams
 from tensorplan.runtime.calibration.layers import Layer, Outputs
 from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder
@@ -19,7 +19,7 @@ class Unblocked(OnnxGraphBuilder):
 
 class DynamicallyQuantized(OnnxGraphBuilder):
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
-        quantized, scale, zero = self.node("DynamicQuantizeLinear", [x], {}, results=3)
+        quantized, scale, zero = self.native(NativeOp("DynamicQuantizeLinear", [x]), results=3)
         inner = self.shape(x)[-1]
         weights = self.weights(inner, columns, dtype=DType.INT8)
         sums = self.op("MatMulInteger", quantized, weights, zero, self.constant(0, DType.INT8))
@@ -37,7 +37,7 @@ class Packed(OnnxGraphBuilder):
         weights = self.weights(columns, blocks, _PACKED_BLOCK // 2, dtype=DType.UINT8)
         scales = self.weights(columns * blocks, fan_in=inner * 20)
         sizes = {"K": inner, "N": columns, "bits": 4, "block_size": _PACKED_BLOCK}
-        return self.node("MatMulNBits", [x, weights, scales], {**sizes}, domain=_CONTRIB)[0]
+        return self.native(NativeOp("MatMulNBits", [x, weights, scales], sizes, _CONTRIB))[0]
 
 
 def signal_convolutions(g: OnnxGraphBuilder) -> Outputs:
@@ -91,7 +91,9 @@ def conversion(g: OnnxGraphBuilder, kind: str) -> Outputs:
         "dequantize": lambda x: g.op(
             "DequantizeLinear", g.input(*g.shape(x), dtype=DType.UINT8), scale, zero
         ),
-        "dynamic_quantize": lambda x: g.node("DynamicQuantizeLinear", [x], {}, results=3)[0],
+        "dynamic_quantize": lambda x: g.native(NativeOp("DynamicQuantizeLinear", [x]), results=3)[
+            0
+        ],
         "swish": lambda x: g.apply("mul", x, g.apply("sigmoid", x)),
         "logic": lambda x: g.apply("and", g.apply("less", x, 3), g.apply("less", x, 2)),
         "cumulative_sum": lambda x: g.op("CumSum", x, g.constant(-1, DType.INT64)),
@@ -116,20 +118,17 @@ def recurrence(g: OnnxGraphBuilder) -> Outputs:
 def fused_attention(g: OnnxGraphBuilder) -> Outputs:
     heads, keys = g.between(2, 16), g.between(16, 1024)
     query, key, value = (g.input(1, n, heads * 64) for n in (g.pick(1, keys, keys), keys, keys))
-    return g.node("MultiHeadAttention", [query, key, value], {"num_heads": heads}, domain=_CONTRIB)
+    return g.native(
+        NativeOp("MultiHeadAttention", [query, key, value], {"num_heads": heads}, _CONTRIB)
+    )
 
 
 def branches(g: OnnxGraphBuilder) -> Outputs:
-    x, outer = g.input(g.between(4, 256)), g.graph
+    x, sides = g.input(g.between(4, 256)), {"then_branch": BodyRef(0), "else_branch": BodyRef(1)}
     for _ in range(g.between(1, 8)):
         condition, bodies = g.input(1, dtype=DType.BOOL), []
         for function in ("neg", "abs"):
-            g.graph = Graph(function, captures=[x])
-            g.graph.outputs = [g.apply(function, x)]
-            bodies.append(g.graph)
-        g.graph = outer
-        sides = {"then_branch": BodyRef(0), "else_branch": BodyRef(1)}
-        node = Node("", "If", "", [condition], [None], sides, Op(), tuple(bodies))
-        g.rebind(node)
-        (x,) = g.place(node, [Fact(DType.FLOAT32, g.shape(x))])
+            result = g.apply(function, x)
+            bodies.append(Graph(function, [], [result], [g.nodes.pop()], captures=[x]))
+        (x,) = g.native(NativeOp("If", [condition], sides), [g.facts[x]], bodies)
     return [x]

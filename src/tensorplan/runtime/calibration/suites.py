@@ -21,7 +21,7 @@ _SHORT_NS, _LONG_NS = (0, 3e6), (3e6, 4e7)
 
 
 class Probe(NamedTuple):
-    """A kind of probe."""
+    """A recipe for probe models, and the range of lengths to draw them in."""
 
     recipe: Callable[[Any], Outputs]
     builder: Callable[[Random], GraphBuilder]
@@ -73,7 +73,7 @@ class ProbeSuite:
         return builder.model([x])
 
     def probes(self, seed: int = 0) -> Iterator[Inference]:
-        """Without end. The order is shuffled, so that a slow spell does not pass for a slow op."""
+        """Yields probe models indefinitely, shuffled so that a slow spell passes for no slow op."""
         random = Random(seed)
         for _ in count():
             for probe in random.sample(self.kinds, len(self.kinds)):

@@ -1,37 +1,28 @@
-"""Sketches in TFLite. A quantized one holds all its tensors as int8."""
+"""Probes in TFLite. A quantized one holds all its tensors as int8."""
 
 from collections.abc import Sequence
 from math import prod
 
-from tensorplan.ir import DType, Quantization, Value
+from tensorplan.ir import DType, NativeOp, Quantization, Value
+from tensorplan.ops.conv import Conv, Filter
+from tensorplan.ops.matmul import MatMul
+from tensorplan.ops.movement import Pad
+from tensorplan.ops.window import Window
 from tensorplan.runtime.calibration.graph_builder import GraphBuilder, Pair
 
 _SCALE, _WEIGHT_SCALE = 0.05, 0.002
-_SAME_NAME = """add sub mul div neg abs relu relu6 prelu leaky_relu hard_swish elu tanh gelu exp log
-    sin sqrt rsqrt square squared_difference pow floor less equal"""
+_SAME_NAME = ("elu", "sin", "squared_difference", "pow", "floor", "less", "equal")
 _PROBABILITIES = Quantization((1 / 256,), (-128,))  # the one range that their kernels take
 
 
 class TfliteGraphBuilder(GraphBuilder):
     channel_axis = -1
-    functions = {name: name.upper() for name in _SAME_NAME.split()} | {
-        "max": "MAXIMUM",
-        "sigmoid": "LOGISTIC",
-        "where": "SELECT_V2",
+    index_dtype = DType.INT32
+    other_functions = {name: NativeOp(name.upper(), ()) for name in _SAME_NAME} | {
+        "leaky_relu": NativeOp("LEAKY_RELU", (), {"alpha": 0.1}),
+        "where": NativeOp("SELECT_V2", ()),
     }
-    reductions = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX"}  # noqa: RUF012
     is_hybrid = False  # int8 weights between float activations
-
-    def indices(self, *elements: object) -> Value:
-        return self.constant(elements, DType.INT32)
-
-    def apply(self, function: str, *operands: Value | float) -> Value:
-        x = operands[0]
-        if isinstance(x, Value) and function == "leaky_relu":
-            return self.layer(self.op("LEAKY_RELU", x, alpha=0.1))
-        if isinstance(x, Value) and function == "gelu_tanh":
-            return self.op("GELU", x, approximate=True)
-        return super().apply(function, *operands)
 
     def activations(self, *shape: int) -> Value:
         return self.layer(
@@ -46,7 +37,7 @@ class TfliteGraphBuilder(GraphBuilder):
                 _PROBABILITIES if is_probability else Quantization((_SCALE,), (0,))
             )
             if node:
-                self.rebind(node)
+                node.spec = self.dialect.bind(node)
         return result
 
     def _learned(self, x: Value, shape: Sequence[int], axis: int = 0) -> tuple[Value, Value]:
@@ -68,12 +59,12 @@ class TfliteGraphBuilder(GraphBuilder):
         self, x: Value, channels: int, window: Pair, stride: int = 1, groups: int = 1
     ) -> Value:
         if groups == channels > 1:
-            learned = self._learned(x, (1, *window, channels), axis=3)
-            op, options = "DEPTHWISE_CONV_2D", {"depth_multiplier": 1}
+            layout, learned = Filter.IHWO, self._learned(x, (1, *window, channels), axis=3)
         else:
-            learned = self._learned(x, (channels, *window, self.channels(x) // groups))
-            op, options = "CONV_2D", {}
-        return self.layer(self.op(op, x, *learned, stride_h=stride, stride_w=stride, **options))
+            each = self.channels(x) // groups
+            layout, learned = Filter.OHWI, self._learned(x, (channels, *window, each))
+        spec = Conv(Window((stride, stride), same="upper", channels_last=True), layout, None)
+        return self.layer(self.encoded(spec, x, *learned))
 
     def conv_transpose(self, x: Value, channels: int, window: int, stride: int) -> Value:
         batch, height, width, inputs = self.shape(x)
@@ -110,10 +101,7 @@ class TfliteGraphBuilder(GraphBuilder):
 
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
         weights, offsets = self._learned(x, (columns, self.shape(x)[-1]))
-        return self.layer(self.op("FULLY_CONNECTED", x, weights, offsets, keep_num_dims=True))
-
-    def matmul(self, a: Value, b: Value) -> Value:
-        return self.layer(self.op("BATCH_MATMUL", a, b))
+        return self.layer(self.encoded(MatMul(transpose_b=True), x, weights, offsets))
 
     def softmax(self, x: Value) -> Value:
         return self.layer(self.op("SOFTMAX", x, beta=1.0))
@@ -126,24 +114,9 @@ class TfliteGraphBuilder(GraphBuilder):
         x = self.apply("mul", self.apply("sub", x, mean), scale)
         return self.apply("add", self.apply("mul", x, self.weights(width)), self.weights(width))
 
-    def reduce(self, function: str, x: Value, *axes: int) -> Value:
-        return self.layer(
-            self.op(self.reductions[function], x, self.indices(*axes), keep_dims=True)
-        )
-
-    def reshape(self, x: Value, *shape: int) -> Value:
-        return self.layer(self.op("RESHAPE", x, self.indices(*shape)))
-
-    def transpose(self, x: Value, *order: int) -> Value:
-        return self.layer(self.op("TRANSPOSE", x, self.indices(*order)))
-
-    def concat(self, axis: int, *parts: Value) -> Value:
-        return self.layer(self.op("CONCATENATION", *parts, axis=axis))
-
     def halves(self, x: Value, axis: int) -> list[Value]:
-        return self.node(
-            "SPLIT", [self.constant(axis, DType.INT32), x], {"num_splits": 2}, results=2
-        )
+        inputs = [self.constant(axis, DType.INT32), x]
+        return self.native(NativeOp("SPLIT", inputs, {"num_splits": 2}), results=2)
 
     def slice(self, x: Value, axis: int, end: int, step: int = 1) -> Value:
         ends, steps = list(self.shape(x)), [1] * len(self.shape(x))
@@ -155,7 +128,9 @@ class TfliteGraphBuilder(GraphBuilder):
 
     def pad(self, x: Value, amounts: Sequence[int], *, reflects: bool = False) -> Value:
         ends = self.indices(*((amount, amount) for amount in amounts))
-        return self.layer(self.op("MIRROR_PAD" if reflects else "PAD", x, ends))
+        if reflects:
+            return self.layer(self.op("MIRROR_PAD", x, ends))
+        return self.layer(self.encoded(Pad(paired=True), x, ends))
 
     def tile(self, x: Value, repeats: Sequence[int]) -> Value:
         return self.op("TILE", x, self.indices(*repeats))

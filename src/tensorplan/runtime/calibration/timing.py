@@ -8,7 +8,7 @@ from time import monotonic
 from tensorplan.inference import Inference
 from tensorplan.ir import Model
 from tensorplan.runtime.backends import Options, RunError, opened
-from tensorplan.runtime.calibration.graph_builder import feeds_of
+from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.stopwatch import run_times_ns, spread
 
 _PROBE_S, _PROBE_RUNS = 0.008, 3
@@ -52,6 +52,6 @@ def time_probes(
 
 def time_ns(model: Model, options: Options) -> float:
     """Each has a new session: an idle one's threads would spin, and slow the next."""
-    feeds = feeds_of(model)
+    feeds = seeded_feeds(model)
     with opened(model, options=options) as session:
         return median(run_times_ns(lambda: session(feeds), _PROBE_S, _PROBE_RUNS))
