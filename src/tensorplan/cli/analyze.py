@@ -8,6 +8,7 @@ from tensorplan.cli.budgets import add_budget_options, budget, enforce
 from tensorplan.cli.exports import export_csv, export_html
 from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
 from tensorplan.errors import UsageError
+from tensorplan.heap import gc_paused
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -32,7 +33,13 @@ def configure(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     options, devices = pins(arguments) | budget(arguments), arguments.device or [None]
     is_sweep = any(len(choices) > 1 for choices in (devices, *options["dims"].values()))
-    result = (_sweep if is_sweep or arguments.largest else _analyze)(arguments, devices, options)
+    if is_sweep or arguments.largest:
+        return _report(_sweep(arguments, devices, options), arguments)
+    with gc_paused(until_exit=arguments.ends_process):
+        return _report(_analyze(arguments, devices, options), arguments)
+
+
+def _report(result: "tensorplan.Analysis | tensorplan.Sweep", arguments: Namespace) -> int:
     if arguments.csv:
         export_csv(result.to_csv(), arguments.csv)
     print_result(result, arguments)

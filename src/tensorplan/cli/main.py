@@ -33,6 +33,7 @@ _SIGPIPE = 13
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    arguments.ends_process = argv is None
     atexit.register(gc.freeze)  # or Python takes a large graph apart, object by object, on exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

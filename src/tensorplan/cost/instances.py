@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 
 from tensorplan.analyses.liveness import idle_nodes
 from tensorplan.analyses.routes import Routes, Side, Trips
 from tensorplan.cost.counting import OpCounts, count
 from tensorplan.inference import Frame, Inference, Visit
-from tensorplan.ir import ABSENT, UNKNOWN, Dim, Fact, Node, Op, Value
+from tensorplan.ir import ABSENT, UNKNOWN, Dim, Fact, Node, Value
 from tensorplan.ir.dims import product, substitute, sum_over, symbols, total, typical
 from tensorplan.lowering.graph import Site, outermost
 from tensorplan.ops.control import Branch
@@ -76,7 +77,9 @@ def _with_full_batches(instance: NodeInstance, sizes: Mapping[str, Dim]) -> Node
 class _Walk:
     def __init__(self, inference: Inference) -> None:
         self._inference, self._loops = inference, inference.loops
-        self._counts: dict[tuple[Op, tuple[Fact, ...], tuple[Fact, ...]], OpCounts] = {}
+        self._count = cache(count)
+        # By the ids of a spec and its facts, which hash faster. The inference keeps them alive.
+        self._counts: dict[tuple[int, ...], OpCounts] = {}
 
     def instances(self, frame: Frame[Fact]) -> Iterator[NodeInstance]:
         if (routes := self._inference.routes(frame.graph)).of_value:
@@ -84,15 +87,26 @@ class _Walk:
             return
         idle = idle_nodes(frame.graph)
         for node in frame.graph.nodes:
-            if node not in idle:
+            if node in idle:
+                continue
+            if node.bodies:
                 yield from self._node_instances(node, frame)
+            else:
+                yield self._instance(node, frame)
+
+    def _instance(self, node: Node, frame: Frame[Fact]) -> NodeInstance:
+        facts, key = frame.facts, [id(node.spec), len(node.inputs)]
+        for value in node.inputs + node.outputs:
+            key.append(id(facts[value]) if value else 0)
+        if (counts := self._counts.get(identity := tuple(key))) is None:
+            own = NodeInstance(node, frame, _NOTHING)
+            counts = self._count(node.spec, tuple(map(_unweighted, own.inputs)), tuple(own.outputs))
+            self._counts[identity] = counts
+        return NodeInstance(node, frame, counts)
 
     def _node_instances(self, node: Node, frame: Frame[Fact]) -> Iterator[NodeInstance]:
-        instance, visit = NodeInstance(node, frame, _NOTHING), frame.visits.get(node)
-        key = node.spec, tuple(instance.inputs), tuple(instance.outputs)
-        if (counted := self._counts.get(key)) is None:
-            counted = self._counts[key] = count(*key)
-        instance.counts = counted
+        """A node's own instance, and those of all that runs inside it."""
+        instance, visit = self._instance(node, frame), frame.visits.get(node)
         if visit and isinstance(node.spec, Branch) and len(visit.active) > 1:
             instance.is_assumed = instance.is_open_branch = True
         yield instance
@@ -153,6 +167,13 @@ class _Walk:
 
 
 _NOTHING = OpCounts()
+_MOST_SETTINGS = 8  # floats in an operand that work may depend on, such as the scales of a Resize
+
+
+def _unweighted(fact: Fact) -> Fact:
+    """Without the elements of a small weight, so that layers which differ only in those match."""
+    is_weight = fact.value and len(fact.value) > _MOST_SETTINGS and fact.dtype.is_float
+    return fact.typed() if is_weight else fact
 
 
 def _times(instance: NodeInstance, runs: Dim) -> NodeInstance:

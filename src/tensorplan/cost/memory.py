@@ -15,6 +15,7 @@ from tensorplan.ir import ABSENT, UNKNOWN, Dim, Facts, Graph, Op, Value
 from tensorplan.ir.dims import largest_of, maximum, substitute, total
 from tensorplan.lowering import Kernel, Lowered
 from tensorplan.lowering.graph import kernels_of
+from tensorplan.memo import by_identity
 from tensorplan.ops.state import ReadVariable, Variable
 
 _WEIGHTS = (Variable, ReadVariable)
@@ -48,7 +49,7 @@ def memory_of(lowered: Lowered) -> Memory:
 
 class _Buffers:
     def __init__(self, lowered: Lowered) -> None:
-        self._inference, self._bytes = lowered.inference, cache(least_bytes)
+        self._inference, self._bytes = lowered.inference, by_identity(cache(least_bytes))
 
     def of(self, value: Value) -> Dim:
         return self._bytes(value.declared or ABSENT)
@@ -90,6 +91,9 @@ def _aliases(graph: Graph) -> dict[Value, Value]:
         spec, outputs = kernel.spec, kernel.outputs
         if isinstance(spec, _WEIGHTS):
             aliases.update((result, result) for result in kernel.results)
+        elif spec.is_view and spec.wiring is None and kernel.own_operands is None:  # the usual case
+            if kernel.inputs and outputs and (x := kernel.inputs[0]) and (y := outputs[0]):
+                aliases[y] = x
         elif _may_share(spec):
             operands = kernel.operands
             for output, operand in spec.shared_buffers(_types(operands), _types(outputs)).items():

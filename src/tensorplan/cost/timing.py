@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from typing import ClassVar, NamedTuple, Protocol
 
 from tensorplan.cost.counting import OpCounts
@@ -11,6 +11,7 @@ from tensorplan.cost.instances import NodeInstance
 from tensorplan.cost.latency.calibration import Calibration
 from tensorplan.cost.latency.prediction import Prediction, predict
 from tensorplan.lowering import Lowered
+from tensorplan.memo import by_identity
 
 
 class Times(NamedTuple):
@@ -35,7 +36,7 @@ class Roofline:
     method: ClassVar[str] = "roofline"
 
     def times(self, lowered: Lowered, work: Mapping[NodeInstance, OpCounts]) -> Times:
-        timed = cache(lambda counts: roofline(counts, self.peaks))
+        timed = by_identity(partial(roofline, device=self.peaks))
         dtypes = {counts.dtype for counts in work.values() if counts.macs != 0}
         missing = sorted(dtype.value for dtype in dtypes if lacks_peak(self.peaks, dtype))
         return Times({instance: timed(counts) for instance, counts in work.items()}, None, missing)

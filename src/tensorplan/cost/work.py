@@ -20,7 +20,9 @@ def work_on_target(
     idle = lowered.folded | lowered.elided
     quantized = {kernel.sites[0]: kernel for kernel, _ in lowered.groups}
     for instance in instances if idle or quantized else ():
-        if instance.site in idle and not instance.counts.resident:
+        if instance.counts.resident:
+            continue
+        if instance.site in idle:
             work[instance] = _NOTHING
         elif kernel := quantized.get(instance.site):
             work[instance] = _on_integers(kernel).times(instance.runs)

@@ -11,7 +11,7 @@ from math import inf
 from typing import NamedTuple, TypeAlias
 
 from tensorplan.ir import Graph, Node, Value
-from tensorplan.ir.graph import NO_USERS
+from tensorplan.ir.graph import EMPTY
 
 Position: TypeAlias = tuple[float, ...]
 """Sorts in running order. It ends in infinity, so that there is always room just before it."""
@@ -146,7 +146,7 @@ class Editor:
         self._store_nodes(graph, self.nodes_of(graph))
         for node in graph.nodes:
             for value in filter(None, node.inputs):
-                value.users = NO_USERS
+                value.users = EMPTY
             for body in subgraphs(node) if node.bodies else ():
                 self._close(body)
         if graph in self.outer:
@@ -159,7 +159,7 @@ class Editor:
 
 
 def _add_user(value: Value, node: Node) -> None:
-    if value.users is NO_USERS:
+    if value.users is EMPTY:
         value.users = {}
     value.users[node] = None
 

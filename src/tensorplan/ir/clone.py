@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import replace
 
-from tensorplan.ir.graph import NO_USERS, Graph, Node, Value
+from tensorplan.ir.graph import EMPTY, Graph, Node, Value
 from tensorplan.ir.model import Model
 
 
@@ -55,5 +55,5 @@ class Cloner:
 
 def _twin(value: Value) -> Value:
     twin = copy(value)
-    twin.users = NO_USERS
+    twin.users = EMPTY
     return twin

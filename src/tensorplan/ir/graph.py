@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorplan.ir.data import Data
 from tensorplan.ir.dims import UNKNOWN
@@ -38,8 +38,12 @@ class Quantization(NamedTuple):
     axis: int = 0
 
 
-NO_USERS: dict[Node, None] = {}
-"""Shared by all values that no editor has open, and never added to."""
+class _Empty(dict[Any, Any]):
+    __hash__ = object.__hash__  # type: ignore[assignment]  # so that it can be a field's default
+
+
+EMPTY: dict[Any, Any] = _Empty()
+"""Shared by the many objects that have no entries, and never added to."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -53,7 +57,7 @@ class Value:
     alias: str | None = None  # of an input: what a signature calls it, which users may type too
     open_axes: tuple[int, ...] = ()  # of a resizable input: those that the file expects to change
     dim_aliases: Mapping[str, str] | None = None  # of an input: symbols, by the file's own names
-    users: dict[Node, None] = field(default_factory=lambda: NO_USERS)  # see `Editor`
+    users: dict[Node, None] = EMPTY  # the nodes that read it, while an editor is open
     source: object = None
 
     @property

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
-from types import MappingProxyType
 from typing import NamedTuple, TypeAlias, cast
 
 from tensorplan.editing.editor import Editor, Place
 from tensorplan.inference import Frame, Inference
 from tensorplan.ir import ABSENT, Fact, Graph, Node, Op, Value
-from tensorplan.ir.graph import NO_USERS
+from tensorplan.ir.graph import EMPTY
 from tensorplan.ops.elementwise import Elementwise
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.pool import Pool
@@ -23,15 +22,13 @@ from tensorplan.ops.slicing import Slice, StridedSlice
 Site: TypeAlias = tuple[Frame[Fact], Node]
 """A node of the file, at one call site."""
 
-_NO_EXTRAS: Mapping[str, Tensor] = MappingProxyType({})
-
 
 @dataclass(slots=True, eq=False, repr=False)
 class Tensor(Value):
     """Its `source` is the file's value, and `declared` is the type that inference found."""
 
     producer: Kernel | None = None
-    users: dict[Kernel, None] = field(default_factory=lambda: NO_USERS)  # type: ignore[assignment, arg-type, return-value]
+    users: dict[Kernel, None] = EMPTY  # type: ignore[assignment]
     fact: Fact = ABSENT  # inside a loop, the type at the middle trip
     is_constant: bool = False
     is_declared: bool = False  # the runtime knows its shape, perhaps as symbols, before it runs
@@ -66,7 +63,7 @@ class Kernel(Node):
     outputs: list[Tensor | None]  # type: ignore[assignment]
     frames: tuple[Frame[Fact], ...] = ()  # the call site of each origin
     kind: str = ""  # what a runtime's rules call it
-    extras: Mapping[str, Tensor] = field(default_factory=lambda: _NO_EXTRAS)  # fused work, by name
+    extras: Mapping[str, Tensor] = EMPTY  # fused work, by name
     own_operands: list[Tensor] | None = None  # None until `operands` is first asked for
 
     @property

@@ -1,7 +1,6 @@
 """From the file's nodes to the kernels that a target runs for them."""
 
 from collections.abc import Hashable, Sequence
-from functools import cache
 
 from tensorplan.analyses.constness import is_foldable, is_pure
 from tensorplan.analyses.liveness import idle_nodes
@@ -23,6 +22,7 @@ from tensorplan.lowering.graph import (
 from tensorplan.lowering.layouts import block_channels
 from tensorplan.lowering.quantizing import CONVERSIONS, absorb_conversions, stored_form
 from tensorplan.lowering.rules import LoweringRules, any_matches
+from tensorplan.memo import by_identity
 from tensorplan.ops.control import Call
 from tensorplan.ops.sources import Measure
 
@@ -39,7 +39,7 @@ class Lowering:
         self.inference, self.rules = inference, rules
         self._folded: set[Site] = set()
         self._elided: set[Site] = set()
-        self._kind_of = cache(kind_of)
+        self._kind_of = by_identity(kind_of)
         self._has_conversions = False
         fed = [value for value in inference.model.graph.inputs if not value.data]
         is_fixed = all(value.declared and value.declared.is_static for value in fed)
@@ -72,9 +72,10 @@ class Lowering:
         return value.data is not None
 
     def is_folded(self, kernel: Kernel) -> bool:
-        if isinstance(kernel.spec, Measure) and kernel.x.is_static:
+        if self._is_static and isinstance(kernel.spec, Measure) and kernel.x.is_static:
             return kernel.x.fact.is_static
-        return is_foldable(kernel, is_constant) and not any_matches(self.rules.unfolded, kernel)
+        unfolded = self.rules.unfolded
+        return is_foldable(kernel, is_constant) and not (unfolded and any_matches(unfolded, kernel))
 
     def runs_on_integers(self, kernel: Kernel) -> bool:
         """Whether the target merges this op with the conversions on both its sides."""
@@ -135,7 +136,8 @@ class Lowering:
         inputs = [known[value] if value else None for value in node.inputs]
         for body in node.bodies:
             inputs += [known[value] for value in body.captures]
-        spec, outputs = node.spec, list[Tensor | None]()
+        spec = node.spec
+        outputs: list[Tensor | None] = []
         kernel = Kernel(node.name, node.op, node.domain, inputs, outputs, node.attributes, spec)
         kernel.origins, kernel.frames, kernel.kind = (node,), frames, self._kind_of(spec)
         for value in node.outputs:
@@ -175,8 +177,9 @@ class Lowering:
             known.setdefault(value, self._tensor(visit.frame, value))
 
     def _fold(self, kernel: Kernel, graph: Graph) -> None:
-        kernel.y.stored = stored_form(kernel) if kernel.inputs else ()
-        for result in kernel.results:
+        if kernel.inputs and (stored := stored_form(kernel)):
+            kernel.y.stored = stored
+        for result in filter(None, kernel.outputs):
             result.producer, result.is_constant = None, True
             graph.initializers.append(result)
         self._folded.add((kernel.frames[0], kernel.origins[0]))

@@ -20,7 +20,7 @@ def stored_form(kernel: Kernel) -> Sequence[Tensor]:
     """For a kernel that is folded: the integers behind its result, with their scale and so on."""
     if kernel.kind == "dequantize":
         return () if kernel.x.quantization else kernel.arguments
-    if kernel.inputs and (kernel.spec.is_view or isinstance(kernel.spec, Transpose)):
+    if kernel.spec.is_view or isinstance(kernel.spec, Transpose):
         for integers, *parameters in filter(None, [kernel.operands[0].stored]):
             moved = kernel.y.fact.typed(integers.fact.dtype)
             return replace(integers, declared=moved, fact=moved), *parameters

@@ -28,7 +28,11 @@ class KernelTime(NamedTuple):
     instances: Sequence[NodeInstance]
     ns: float | None  # None while its sizes are formulas
     error: float = 0
-    is_uncalibrated: bool = False
+    uncalibrated_share: float = 0  # of `ns`: all of it, or that of terms which were never timed
+
+    @property
+    def is_uncalibrated(self) -> bool:
+        return self.uncalibrated_share > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +59,7 @@ class Prediction:
         spent: defaultdict[str, float] = defaultdict(float)
         for kernel in self.kernels:
             if kernel.is_uncalibrated:
-                spent[kernel.key] += kernel.ns or 0
+                spent[kernel.key] += (kernel.ns or 0) * kernel.uncalibrated_share
         return dict(sorted(spent.items(), key=lambda entry: -entry[1]))
 
     def _bound(self, deviations: float) -> float | None:
@@ -112,16 +116,16 @@ def _timed(
         terms, rates = _stand_in(features, device, kernels)
     # A profile says as much as it likes of the call into the runtime, but a kernel's work is real.
     lacking = [t for t in terms if t.name not in rates.terms] if rates and is_kernel else []
-    ns = time_of(terms, rates) + sum(_borrowed_ns(term, device, kernels) for term in lacking)
-    ns += time_of(features.shared, kernels.get(SHARED))
+    borrowed = sum(_borrowed_ns(term, device, kernels) for term in lacking)
+    ns = time_of(terms, rates) + borrowed + time_of(features.shared, kernels.get(SHARED))
     if calibration.rules.tile:  # the host launches a GPU's next kernel while this one runs
         launch = time_of([CALL], rates)
         ns = max(ns - launch, launch)
     if is_covered:
         error = hypot(rates.error if rates else 0, calibration.runtime.noise)
-        return timed(features.runs * ns, error, bool(lacking))
+        return timed(features.runs * ns, error, min(borrowed / ns, 1) if borrowed else 0)
     least = _roofline_ns(rooflines[features.instances[0]])
-    return timed(max(features.runs * ns, least), _UNCALIBRATED_ERROR, True)
+    return timed(max(features.runs * ns, least), _UNCALIBRATED_ERROR, 1)
 
 
 def _borrowed_ns(term: Feature, device: Device, kernels: Mapping[str, Rates]) -> float:

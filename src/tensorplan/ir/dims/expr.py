@@ -19,6 +19,7 @@ from tensorplan.ir.intervals import ANY, BOOLEAN, POSITIVE, Interval
 from tensorplan.limits import MAX_FORMULA_CHARS
 
 _MAX_DEGREE = 32
+_MAX_ADDED_IN_TURN = 4
 _MAX_PRODUCT_TERMS = 4096
 
 memoized = lru_cache(maxsize=1 << 14)
@@ -202,8 +203,8 @@ def total(dims: Iterable[Dim]) -> Dim:
             number += dim
         else:
             formulas.append(dim)
-    if not formulas:
-        return number
+    if len(formulas) <= _MAX_ADDED_IN_TURN:  # each such sum is remembered
+        return sum(formulas, number)
     counts = Counter([number, *formulas])
     if UNKNOWN in counts:
         return UNKNOWN

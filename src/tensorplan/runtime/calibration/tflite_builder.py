@@ -63,7 +63,8 @@ class TfliteGraphBuilder(GraphBuilder):
         else:
             each = self.channels(x) // groups
             layout, learned = Filter.OHWI, self._learned(x, (channels, *window, each))
-        spec = Conv(Window((stride, stride), same="upper", channels_last=True), layout, None)
+        padded = Window((stride, stride), same="upper", channels_last=True)
+        spec = Conv(padded, layout, None, activation=self._fused_activation())
         return self.layer(self.encoded(spec, x, *learned))
 
     def conv_transpose(self, x: Value, channels: int, window: int, stride: int) -> Value:
@@ -101,7 +102,12 @@ class TfliteGraphBuilder(GraphBuilder):
 
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
         weights, offsets = self._learned(x, (columns, self.shape(x)[-1]))
-        return self.layer(self.encoded(MatMul(transpose_b=True), x, weights, offsets))
+        spec = MatMul(transpose_b=True, activation=self._fused_activation())
+        return self.layer(self.encoded(spec, x, weights, offsets))
+
+    def _fused_activation(self) -> str | None:
+        """Converters write a clamp into the layer before it."""
+        return self.pick(None, "relu6")
 
     def softmax(self, x: Value) -> Value:
         return self.layer(self.op("SOFTMAX", x, beta=1.0))
