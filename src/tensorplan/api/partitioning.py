@@ -13,20 +13,16 @@ from tensorplan.errors import UsageError, blaming
 from tensorplan.formats.footprint import require_weights
 from tensorplan.formats.transforms import frozen
 from tensorplan.heap import gc_paused
-from tensorplan.inference.result import infer_for_any_size
 from tensorplan.ir import Model
 from tensorplan.placement.catalog import find_delegate
-from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.folder import write_plan
 from tensorplan.placement.plan import Plan
-from tensorplan.placement.planning import make_plan
-from tensorplan.placement.problem_builder import ProblemBuilder, as_loaded
 from tensorplan.placement.support import check_attribute_names
 from tensorplan.report.html.partition import partition_html
 from tensorplan.report.partition import partition_page
-from tensorplan.report.plan import fallbacks_of, latency_of, pieces_of, plan_document
+from tensorplan.report.plan import break_even_of, fallbacks_of, latency_of, pieces_of, plan_document
 from tensorplan.results import Fallback, Piece, PlanLatency
-from tensorplan.runtime.asking import backend_refusals
+from tensorplan.runtime.offloading import Request, plan_for
 
 
 @result
@@ -36,8 +32,11 @@ class Partition(Result):
     pieces: list[Piece]
     fallbacks: list[Fallback]
     latency_ms: PlanLatency
+    break_even_speedup: float | None  # over the host, that the delegate needs in order to pay
+    confirmed_by: str | None  # the compiler that has compiled each delegated piece whole
     _html: Deferred[str]
     _plan: Transient[Plan]
+    _whole: Transient[Model]
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes plan.json, and each piece as a standalone model."""
@@ -53,16 +52,18 @@ class Partition(Result):
 
 
 def whole_model(partition: Partition) -> Model:
-    """The model that was split."""
-    return partition._plan().loaded.model
+    """The model that was split, before any rewrite."""
+    return partition._whole()
 
 
 def partition(
     model: ModelSource,
     delegate: str | os.PathLike[str],
     *,
+    chip: str | None = None,
     strategy: str = "best",
     rewrite_to_fit: bool = False,
+    confirm: bool | None = None,
     pin: Mapping[str, str] | None = None,
     device: DeviceSource = None,
     host: DeviceSource = None,
@@ -75,9 +76,11 @@ def partition(
 
     `strategy` is "best", the least predicted time, or "all" that is supported. `pin` maps a node,
     an op or a pattern of names to "host" or "delegate". `device` and `host` replace the delegate's
-    own profiles. The other arguments are those of `infer`.
+    own profiles. A delegate's compiler is asked about `chip` if it works here; `confirm=True`
+    insists on that, and False uses the table alone. The other arguments are those of `infer`.
     """
     target, whole = find_delegate(delegate), load(model)
+    target = target if chip is None else target.for_chip(chip)
     if target.formats and whole.dialect.name not in target.formats:
         raise UsageError(
             f"{target.name} takes {' and '.join(target.formats)} models, and {whole.origin} is in "
@@ -87,25 +90,29 @@ def partition(
         whole = frozen(whole)  # or a SavedModel would be one call
     if not target.is_built_in:
         check_attribute_names(target, whole)
+    # A built-in delegate's profile stands for a class of devices, so its speed is an assumption.
+    is_speed_assumed = not device and (target.is_built_in or not target.device)
     device = device or target.device
-    devices = (
+    request = Request(
+        target,
+        strategy,
+        by_name("pin", pin),
         find_device(host or target.host, whole),
         find_device(device, whole) if device else None,
+        is_speed_assumed,
     )
-    pins = pins_of(shapes, dims, values, ignore_stored_shapes)
-    pins = pins.resolved(whole.graph.inputs)
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes).resolved(whole.graph.inputs)
     with gc_paused():
-        timed = infer_for_any_size(whole, pins)
-        loaded, cost_model = as_loaded(timed, pins), CostModel(timed, *devices, target.speedup)
-        sides, answers = by_name("pin", pin), backend_refusals(loaded, target)
-        builder = ProblemBuilder(loaded, timed, target, cost_model, sides, answers)
-        plan = make_plan(builder, strategy, pins.values, rewrite_to_fit=rewrite_to_fit)
+        plan = plan_for(whole, pins, request, rewrite_to_fit=rewrite_to_fit, confirm=confirm)
         return Partition(
             Deferred(plan_document, plan),
             Deferred(partition_page, plan),
             pieces=pieces_of(plan),
             fallbacks=fallbacks_of(plan),
             latency_ms=latency_of(plan),
+            break_even_speedup=break_even_of(plan),
+            confirmed_by=plan.confirmation.compiler,
             _html=Deferred(partition_html, plan),
             _plan=Transient(plan),
+            _whole=Transient(whole),
         )

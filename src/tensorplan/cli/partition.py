@@ -1,6 +1,6 @@
 """Split a model between the host and a delegate, and say whether that pays."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 import tensorplan
 from tensorplan.cli.exports import export_html
@@ -19,6 +19,13 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--delegate", metavar="D", required=True, help="a name from `delegates`, or a TOML file"
     )
+    parser.add_argument("--chip", metavar="NAME", help="one of the delegate's chips to compile for")
+    parser.add_argument(
+        "--confirm",
+        action=BooleanOptionalAction,
+        help="insist on the delegate's compiler, or use its table alone; by default it is asked "
+        "if it works here",
+    )
     parser.add_argument(
         "--strategy",
         choices=("best", "all"),
@@ -28,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--rewrite-to-fit",
         action="store_true",
-        help="replace refused ops with equivalents that it takes, where that saves time",
+        help="pin, optimize and rewrite the model until the delegate takes all that it can",
     )
     parser.add_argument(
         "--pin",
@@ -50,6 +57,8 @@ def run(arguments: Namespace) -> int:
         plan = tensorplan.partition(
             model,
             arguments.delegate,
+            chip=arguments.chip,
+            confirm=arguments.confirm,
             strategy=arguments.strategy,
             rewrite_to_fit=arguments.rewrite_to_fit,
             pin=dict(arguments.pin),

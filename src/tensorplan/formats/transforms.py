@@ -1,5 +1,7 @@
 """Changes to a whole model that only one format has. Each package is imported on first use."""
 
+from dataclasses import replace
+
 from tensorplan.errors import UsageError
 from tensorplan.ir import Model
 
@@ -20,3 +22,16 @@ def upgraded(model: Model, version: int) -> Model:
     from tensorplan.formats.onnx import upgrading
 
     return upgrading.upgraded(model, version)
+
+
+def as_part(model: Model) -> Model:
+    """A model whose graph was cut down, without what its file says of the parts that are gone."""
+    if model.dialect.name == "tflite":
+        from tensorplan.formats.tflite import parts
+
+        return parts.as_part(model)
+    called = {graph.name for graph in model.graph.walk() if graph.is_function}
+    functions = [function for function in model.functions if function.name in called]
+    # A GraphDef's source would bring back the nodes that were cut off.
+    source = model.graph.source if model.dialect.name == "onnx" else None
+    return replace(model, graph=replace(model.graph, source=source), functions=functions)

@@ -10,20 +10,22 @@ from typing import Any
 from tensorplan.cost.catalog import device_names, find_device
 from tensorplan.errors import UsageError, blaming, no_such
 from tensorplan.ir import DType
-from tensorplan.placement.delegate import Delegate, OpConstraints, op_key
+from tensorplan.placement.conditions import CONDITIONS
+from tensorplan.placement.delegate import Bounds, Delegate, OpConstraints, op_key
 from tensorplan.placement.problem import Limits
 from tensorplan.records import Record
 
-DELEGATE_VERSION = 1
+DELEGATE_VERSION = 2
 _BUILT_IN = Path(__file__).with_name("delegates")
 _FORMATS = ("onnx", "tflite", "tensorflow")
 _DTYPES = {dtype.name.lower(): dtype for dtype in DType if dtype.bits or dtype is DType.STRING}
 _RULE_KEYS = tuple(field.name for field in fields(OpConstraints))
 _KEYS = (
     *("version", "name", "description", "source", "formats", "ops", "rules", "folds"),
-    *("dtypes", "max_rank", "static_shapes", *Limits._fields),
+    *("dtypes", "max_rank", "max_dim", "static_shapes", "requires", *Limits._fields),
     *("device", "host", "speedup", "link_gb_per_s", "call_us"),
-    *("backend", "provider", "ask_backend"),
+    *("backend", "provider", "ask_backend", "compiler", "chips", "chip"),
+    *("refuses_dynamic_models", "deprecated"),
 )
 
 
@@ -50,7 +52,7 @@ def read_delegate(path: Path) -> Delegate:
             raise UsageError("give 'device' or 'speedup', not both")
         if ("provider" in record or "ask_backend" in record) and "backend" not in record:
             raise UsageError("'backend' is missing, which 'provider' and 'ask_backend' need")
-        return Delegate(
+        delegate = Delegate(
             name=record.get("name", str),
             ops=sorted(
                 {op for t in (record, *record.tables("rules")) for op in t.items("ops", str)}
@@ -69,6 +71,16 @@ def read_delegate(path: Path) -> Delegate:
             ask_backend=record.get("ask_backend", bool, False),
             description=record.get("description", str, ""),
             source=record.get("source", str, ""),
+            compiler=record.get("compiler", str, "").lower() or None,
+            chips=[chip.strip().lower() for chip in record.items("chips", str)],
+            refuses_dynamic_models=record.get("refuses_dynamic_models", bool, False),
+            deprecated=record.get("deprecated", str, ""),
+        )
+        chip = record.get("chip", str, next(iter(delegate.chips), ""))
+        return (
+            replace(delegate, chips=delegate.chips or [chip.lower()]).for_chip(chip)
+            if chip
+            else delegate
         )
 
 
@@ -97,7 +109,13 @@ def _rule(record: Record, common: OpConstraints) -> OpConstraints:
             raise table.misfit(stray[0], "must be the position of an input, such as 0")
         return {int(position): read(table, position) for position in table}
 
-    attributes = record.table("attributes")
+    def by_axis(table: Record, key: str) -> dict[int, Bounds]:
+        axes = table.table(key)
+        if stray := [axis for axis in axes if not axis.removeprefix("-").isdecimal()]:
+            raise axes.misfit(stray[0], "must be an axis, such as 0 or -1")
+        return {int(axis): _bounds(axes, axis) for axis in axes}
+
+    attributes, ranges = record.table("attributes"), record.table("attribute_ranges")
     return OpConstraints(
         dtypes=dtypes(record, "dtypes") if "dtypes" in record else common.dtypes,
         max_rank=record.count("max_rank", common.max_rank),
@@ -110,10 +128,17 @@ def _rule(record: Record, common: OpConstraints) -> OpConstraints:
         max_inputs=record.count("max_inputs", inf),
         max_outputs=record.count("max_outputs", inf),
         attributes={name: attributes.items(name, object) for name in attributes},
+        attribute_ranges={name: _bounds(ranges, name) for name in ranges},
+        max_dim=record.count("max_dim", common.max_dim),
+        dims=by_input("dims", by_axis),
+        scale_ratio=_bounds(record, "scale_ratio") if "scale_ratio" in record else (0, inf),
+        requires=record.choices("requires", CONDITIONS)
+        if "requires" in record
+        else common.requires,
     )
 
 
-def _bounds(table: Record, key: str) -> tuple[float, float]:
+def _bounds(table: Record, key: str) -> Bounds:
     match table.items(key, object):
         case [int() | float() as least, int() | float() as most] if least <= most:
             return least, most

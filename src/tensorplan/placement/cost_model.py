@@ -6,13 +6,14 @@ from functools import cache
 from tensorplan.cost.costs import costs_of
 from tensorplan.cost.counting import OpCounts, least_bytes
 from tensorplan.cost.device import Device, roofline
-from tensorplan.cost.timing import Calibrated, Roofline
+from tensorplan.cost.timing import Roofline
 from tensorplan.inference import Inference
 from tensorplan.ir import UNKNOWN, Dim, Fact, Node
 from tensorplan.ir.dims import substitute, symbol, symbols
 
 ASSUMED = "assumed"  # the method of a delegate that has only a speed-up over the host
-NOMINAL = "nominal"  # the basis of any time that is not calibrated
+COMPILED = "compiler"  # that of a delegate whose compiler estimates its times
+NOMINAL = "nominal"  # the basis of a time from peak rates or an assumption
 _STAND_IN_BATCH = 1
 _STAND_IN_SIZE = 128
 
@@ -22,6 +23,8 @@ class CostModel:
 
     def __init__(self, inference: Inference, host: Device, device: Device | None, speedup: float):
         self.host, self.device, self.speedup = host, device, speedup
+        self.is_speed_assumed = device is None  # or its profile stands for a class of devices
+        self.estimator: str | None = None  # the compiler that gave the delegate's times
         self.stand_ins: dict[str, int] = {}  # those that some time rests on
         self.inaccurate: set[Node] = set()  # for want of a shape or a cost rule
         self.missing_peaks: dict[str, set[str]] = {}  # dtypes, by the name of the device
@@ -32,14 +35,20 @@ class CostModel:
         self._methods: dict[Device, str] = {}
         self.bytes_of = cache(self._bytes_of)
 
+    @property
+    def rests_on_assumed_speed(self) -> bool:
+        return self.is_speed_assumed and not self.estimator
+
     def method(self, device: Device | None) -> str:
         """The source of a side's times. Stand-in sizes are always timed by peak rates."""
+        if self.estimator and device is self.device and device is not self.host:
+            return COMPILED
         if device is None:
             return ASSUMED
         return Roofline.method if self.stand_ins else self._methods[device]
 
     def basis(self, device: Device | None) -> str:
-        return Calibrated.method if self.method(device) == Calibrated.method else NOMINAL
+        return NOMINAL if (method := self.method(device)) in (ASSUMED, Roofline.method) else method
 
     def both_ns(self, inference: Inference) -> tuple[dict[Node, float], dict[Node, float]]:
         """The time of each node of the main graph on the host, and on the delegate."""

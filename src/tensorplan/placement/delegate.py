@@ -1,14 +1,17 @@
 """A delegate: the nodes that it takes, its limits, and what using it costs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import inf
+from typing import Self, TypeAlias
 
+from tensorplan.errors import UsageError, no_such
 from tensorplan.ir import DType, Node
 from tensorplan.placement.problem import Limits
 
 ANY_OP = "*"
+Bounds: TypeAlias = tuple[float, float]  # the least and the most
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,16 @@ class OpConstraints:
     ranks: Mapping[int, Sequence[int]] = field(default_factory=dict)  # by input
     input_dtypes: Mapping[int, Sequence[DType]] = field(default_factory=dict)
     constant_inputs: Sequence[int] = ()
-    input_values: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # least, most
+    input_values: Mapping[int, Bounds] = field(default_factory=dict)
     min_inputs: float = 0
     max_inputs: float = inf
     max_outputs: float = inf
     attributes: Mapping[str, Sequence[object]] = field(default_factory=dict)  # allowed values
+    attribute_ranges: Mapping[str, Bounds] = field(default_factory=dict)
+    max_dim: float = inf  # of every input, constant or not
+    dims: Mapping[int, Mapping[int, Bounds]] = field(default_factory=dict)  # by input and axis
+    scale_ratio: Bounds = (0, inf)  # of each quantized input's scale to the output's
+    requires: Sequence[str] = ()  # names in `CONDITIONS`
 
 
 @dataclass(frozen=True)
@@ -46,9 +54,22 @@ class Delegate:
     backend: str | None = None
     provider: str | None = None
     ask_backend: bool = False
+    compiler: str | None = None
+    chips: Sequence[str] = ()
+    chip: str | None = None
+    refuses_dynamic_models: bool = False
+    deprecated: str = ""  # why, and what to use
     description: str = ""
     source: str = ""
     is_built_in: bool = False
+
+    def for_chip(self, chip: str) -> Self:
+        """A backend runs on the chip that was compiled for."""
+        if not self.chips:
+            raise UsageError(f"{self.name} has no chips to choose from")
+        if (name := chip.strip().lower()) not in self.chips:
+            raise no_such(f"chip of {self.name}", chip, self.chips)
+        return replace(self, chip=name, provider=name if self.backend else None)
 
     def rules_for(self, node: Node) -> Sequence[OpConstraints]:
         """The node must meet one of them."""

@@ -3,79 +3,90 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from tensorplan.inference import Inference
 from tensorplan.ir import ArrayData, Cloner, DType, Fact, Graph, Model, Node, Value
-from tensorplan.placement.plan import Piece, Plan
+from tensorplan.placement.decomposing import Decomposition
+from tensorplan.placement.plan import Piece, Plan, running
+from tensorplan.placement.weights import SettledValues
 
 
 def piece_models(plan: Plan) -> Iterator[Model]:
     """Each holds its own nodes and the weights that they read, and declares its borders' types."""
-    position = {node: at for at, node in enumerate(plan.loaded.model.graph.nodes)}
-    return (_extracted(plan, piece, position) for piece in plan.pieces)
+    extractor = Extractor(plan.loaded, plan.timed, plan.weights)
+    return (extractor.model(piece, plan.replacements)[0] for piece in plan.pieces)
 
 
-def declared_type(plan: Plan, value: Value) -> Fact:
+def declared_type(loaded: Inference, timed: Inference, value: Value) -> Fact:
     """What holds for any input. A rank that depends on data is taken from the pinned values."""
-    fact = plan.loaded.root.facts[value]
+    fact = loaded.root.facts[value]
     if fact.shape is None:
-        fact = plan.timed.root.facts[value].with_unknown_dims()
+        fact = timed.root.facts[value].with_unknown_dims()
     return fact._replace(value=None)
 
 
-def _extracted(plan: Plan, piece: Piece, position: Mapping[Node, int]) -> Model:
-    facts, weights, nodes = plan.loaded.root.facts, plan.weights, plan.running(piece)
-    if piece.repeated:
-        nodes = sorted(piece.repeated + nodes, key=lambda node: position[_in_file(node, position)])
+class Extractor:
+    def __init__(self, loaded: Inference, timed: Inference, weights: SettledValues) -> None:
+        self._loaded, self._timed, self._weights = loaded, timed, weights
+        self._position = {node: at for at, node in enumerate(loaded.model.graph.nodes)}
 
-    def is_computed(value: Value) -> bool:
-        """Sizes and indices are written out, since the shapes behind them are in other pieces."""
-        return value.data is None and not value.quantization and facts[value].ints is not None
+    def model(
+        self, piece: Piece, replacements: Mapping[Node, Decomposition]
+    ) -> tuple[Model, dict[Node, Node]]:
+        """The piece as a model, and the whole model's node that each of its nodes stands for."""
+        whole, facts = self._loaded.model, self._loaded.root.facts
+        weights, position, nodes = self._weights, self._position, running(piece, replacements)
+        if piece.repeated:
+            nodes = sorted(piece.repeated + nodes, key=lambda node: position[self._in_file(node)])
 
-    # An engine runs nothing that no output needs, and may refuse a model that has no output.
-    outputs = piece.outputs or [value for node in nodes for value in node.outputs if value][-1:]
-    read = [*(value for node in nodes for value in node.reads()), *outputs]
-    needed = list(weights.behind(read, set(), stop=is_computed))
-    settled = {value.producer for value in needed if value.producer and not is_computed(value)}
-    stored = [value for value in needed if value.producer not in settled]
-    new = [
-        v
-        for node in piece.nodes
-        if node in plan.replacements
-        for v in plan.replacements[node].constants
-    ]
-    graph = detached(
-        Graph(
-            plan.loaded.model.graph.name,
+        def is_computed(value: Value) -> bool:
+            """Sizes and indices are written out, as the shapes behind them are in other pieces."""
+            return value.data is None and not value.quantization and facts[value].ints is not None
+
+        # An engine runs nothing that no output needs, and may refuse a model that has no output.
+        outputs = piece.outputs or [v for node in nodes for v in node.outputs if v][-1:]
+        read = [*(value for node in nodes for value in node.reads()), *outputs]
+        needed = list(weights.behind(read, set(), stop=is_computed))
+        settled = {value.producer for value in needed if value.producer and not is_computed(value)}
+        stored = [value for value in needed if value.producer not in settled]
+        new = [v for n in piece.nodes if n in replacements for v in replacements[n].constants]
+        part = Graph(
+            whole.graph.name,
             inputs=piece.inputs + [value for value in stored if value in weights.defaults],
             outputs=outputs,
             nodes=sorted(settled, key=position.__getitem__) + nodes,
             initializers=stored + new,
-            feedback=[v for v in plan.loaded.model.graph.feedback if v.producer in nodes],
-        ),
-        cloner := Cloner(share_functions=True),
-    )
-    for value in stored:
-        if value.data is None and (array := facts[value].array()) is not None:
-            cloner.values[value].data = ArrayData(array)
-    borders, is_unpinned = {*piece.inputs, *outputs}, _must_stay_open(plan, piece)
-    for value, twin in cloner.values.items():
-        if value in facts and (value in borders or (value.declared and value not in weights)):
-            fact = declared_type(plan, value)
-            if is_unpinned:
-                fact = value.declared or fact.with_unknown_dims()
-            twin.declared = value.declared if fact.dtype is DType.UNKNOWN else fact
-    return _with_graph(plan.loaded.model, graph, plan.loaded.model.functions)
+            feedback=[value for value in whole.graph.feedback if value.producer in nodes],
+        )
+        graph = detached(part, cloner := Cloner(share_functions=True))
+        written_out = [value for value in stored if value.data is None]
+        for value in written_out:
+            if (array := facts[value].array()) is not None:
+                cloner.values[value].data = ArrayData(array)
+        for value in graph.inputs if written_out else ():
+            value.open_axes = ()  # those sizes hold for the present shapes alone
+        borders, is_unpinned = {*piece.inputs, *outputs}, self._must_stay_open(piece)
+        for value, twin in cloner.values.items():
+            if value not in facts:
+                continue
+            # A compiler infers less than we do, and may refuse a node whose shapes it does not know.
+            is_told = piece.delegated and facts[value].is_static and not is_unpinned
+            if value in borders or ((value.declared or is_told) and value not in weights):
+                fact = declared_type(self._loaded, self._timed, value)
+                if is_unpinned:
+                    fact = value.declared or fact.with_unknown_dims()
+                twin.declared = value.declared if fact.dtype is DType.UNKNOWN else fact
+        originals = {cloner.nodes[node]: self._in_file(node) for node in part.nodes}
+        return with_graph(whole, graph, whole.functions), originals
 
+    def _in_file(self, node: Node) -> Node:
+        return node if node in self._position else node.origins[0]
 
-def _in_file(node: Node, position: Mapping[Node, int]) -> Node:
-    return node if node in position else node.origins[0]
-
-
-def _must_stay_open(plan: Plan, piece: Piece) -> bool:
-    """Engines check every branch, and pinned sizes need not fit one that they rule out."""
-    visits = plan.timed.root.visits
-    if not any(len(visits[n].active) < len(n.bodies) for n in piece.nodes if n in visits):
-        return False
-    return any(v.declared and not v.declared.is_static for v in plan.loaded.model.graph.inputs)
+    def _must_stay_open(self, piece: Piece) -> bool:
+        """Engines check every branch, and pinned sizes need not fit one that they rule out."""
+        visits, inputs = self._timed.root.visits, self._loaded.model.graph.inputs
+        if not any(len(visits[n].active) < len(n.bodies) for n in piece.nodes if n in visits):
+            return False
+        return any(value.declared and not value.declared.is_static for value in inputs)
 
 
 def detached(part: Graph, cloner: Cloner) -> Graph:
@@ -109,9 +120,10 @@ def joined(pieces: Sequence[Model], outputs: Sequence[str]) -> Model:
         graph.feedback += part.feedback
     graph.outputs = [by_name[name] for name in dict.fromkeys(outputs) if name in by_name]
     functions = {function.name: function for piece in pieces for function in piece.functions}
-    return _with_graph(pieces[0], graph, list(functions.values()))
+    return with_graph(pieces[0], graph, list(functions.values()))
 
 
-def _with_graph(model: Model, graph: Graph, functions: Sequence[Graph]) -> Model:
+def with_graph(model: Model, graph: Graph, functions: Sequence[Graph]) -> Model:
+    """The model around another graph, with those of `functions` that it calls."""
     called = {inner.name for inner in graph.walk() if inner.is_function}
     return replace(model, graph=graph, functions=[f for f in functions if f.name in called])

@@ -12,6 +12,23 @@ from tensorplan.placement.delegate import Delegate
 from tensorplan.placement.weights import SettledValues
 
 
+class Estimate(NamedTuple):
+    """What a compiler expects of a piece on its accelerator."""
+
+    cycles: int
+    time_ns: float
+    sram_bytes: int
+    flash_bytes: int  # with all else that is kept outside SRAM
+    system: str  # the clock and the memories that it supposed, by the compiler's names for them
+
+
+class Confirmation(NamedTuple):
+    """Whether a delegate's own compiler has compiled each of its pieces whole."""
+
+    compiler: str | None = None  # with its version, if it has
+    skip_reason: str = ""  # if it has not
+
+
 class Piece(NamedTuple):
     delegated: bool
     nodes: list[Node]  # that run in it, as the model has them
@@ -20,6 +37,7 @@ class Piece(NamedTuple):
     inputs: list[Value]
     outputs: list[Value]
     time_ns: float  # with its call
+    estimate: Estimate | None = None
 
 
 class Cut(NamedTuple):
@@ -54,6 +72,7 @@ class Suggestion(NamedTuple):
     rewrites: list[Rewrite]
     pieces: int  # that are delegated
     planned_ns: float
+    steps: Sequence[str] = ()  # of the whole model, which would come first
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,10 +93,22 @@ class Plan:
     rewrites: Sequence[Rewrite]
     replacements: Mapping[Node, Decomposition]
     suggestion: Suggestion | None
+    break_even: (
+        float | None
+    )  # the delegate's speed over the host's at which offloading gains nothing
+    confirmation: Confirmation = Confirmation()  # noqa: RUF009
+    steps: Sequence[str] = ()  # what was done to the whole model to make it fit
 
     def running(self, piece: Piece) -> list[Node]:
         """The nodes that run in a piece, after rewrites."""
-        replaced = self.replacements
+        return running(piece, self.replacements)
+
+    @property
+    def refused(self) -> list[Node]:
         return [
-            n for old in piece.nodes for n in (replaced[old].nodes if old in replaced else [old])
+            node for fallback in self.fallbacks if fallback.is_refused for node in fallback.nodes
         ]
+
+
+def running(piece: Piece, replaced: Mapping[Node, Decomposition]) -> list[Node]:
+    return [n for old in piece.nodes for n in (replaced[old].nodes if old in replaced else [old])]

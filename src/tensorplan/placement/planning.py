@@ -12,7 +12,7 @@ from tensorplan.ir import Node, Value
 from tensorplan.placement.decomposing import DecompositionCost
 from tensorplan.placement.fallbacks import fallbacks_of
 from tensorplan.placement.plan import Cut, Piece, Plan, Rewrite, Suggestion
-from tensorplan.placement.problem import Placement, Problem
+from tensorplan.placement.problem import Placement, Problem, flipped
 from tensorplan.placement.problem_builder import ProblemBuilder
 from tensorplan.placement.strategies import STRATEGIES, all_supported
 from tensorplan.placement.subsets import Subset
@@ -65,7 +65,26 @@ def make_plan(
         rewrites=rewrites,
         replacements={node: replacement for node, replacement in replaced if replacement},
         suggestion=suggestion,
+        break_even=_break_even(problem, placement if placement.pieces else everything),
     )
+
+
+def piece_of(builder: ProblemBuilder, clusters: list[int]) -> Piece:
+    """Some clusters as one delegated piece, with all the others on the host."""
+    others = sorted(set(range(len(builder.nodes))).difference(clusters))
+    sides = flipped(np.zeros(len(builder.nodes), bool), clusters).tolist()
+    subsets = builder.flow.subsets([group for group in (clusters, others) if group], sides)
+    return _pieces(builder, builder.problem, subsets)[0]
+
+
+def _break_even(problem: Problem, placement: Placement | None) -> float | None:
+    """It rests on no speed of the delegate. Infinity means that calls and transfers cost too much."""
+    if not (placement and placement.pieces):
+        return None
+    there = placement.delegated
+    overhead_ns = placement.total_ns - np.where(there, problem.device_ns, problem.host_ns).sum()
+    spared_ns = problem.host_ns[there].sum()
+    return float(spared_ns / (spared_ns - overhead_ns)) if spared_ns > overhead_ns else inf
 
 
 def _choose(

@@ -19,7 +19,7 @@ from tensorplan.placement.delegate import Delegate
 from tensorplan.placement.lowering import DelegateLowering, integer_node
 from tensorplan.placement.pinning import DELEGATE, HOST, pinned_sides
 from tensorplan.placement.problem import Ends, Problem
-from tensorplan.placement.support import Support
+from tensorplan.placement.support import DYNAMIC_TENSORS, Support
 from tensorplan.placement.weights import SettledValues
 
 PINNED = "pinned to the host"
@@ -58,12 +58,31 @@ class ProblemBuilder:
         self.decomposer = Decomposer(loaded, self.weights, delegate)
         facts = timed.root.facts
         self.bytes = np.array([cost_model.bytes_of(facts[value]) for value in self.values], float)
-        self.host_ns, device_ns = cost_model.both_ns(timed)
+        self.host_ns, self._device_ns = cost_model.both_ns(timed)
+        self._sides, self.by_table = pinned_sides(nodes, pin), self._refusals()
+        self._refused, self._unfittable = {**answers, **self.by_table}, set(answers)
+        self._build()
 
-        sides, unfit = pinned_sides(nodes, pin), self._refusals()
-        self.reasons = {**answers, **unfit} | {n: PINNED for n in sides if sides[n] == HOST}
-        self._fittable = {node for node in unfit if node not in answers and sides.get(node) != HOST}
-        self._fittable.difference_update(g.kernel.origins[0] for g in self.lowered.groups)
+    def overrule(self, refusals: Mapping[Node, str], device_ns: Mapping[Node, float]) -> None:
+        """Takes a compiler's refusals in place of the table's, and its times where it has any."""
+        self._refused = {node: self.by_table.get(node, why) for node, why in refusals.items()}
+        self._device_ns.update(device_ns)
+        self._build()
+
+    def refuse(self, refusals: Mapping[Node, str]) -> None:
+        """Adds refusals. A node that was refused before has now failed in its rewritten form too."""
+        self._unfittable.update(refusals.keys() & self._refused.keys())
+        added = {node: self.by_table.get(node, why) for node, why in refusals.items()}
+        self._refused = added | self._refused
+        self._build()
+
+    def _build(self) -> None:
+        delegate, sides = self.delegate, self._sides
+        self.reasons = self._refused | {node: PINNED for node in sides if sides[node] == HOST}
+        self._fittable = {
+            n for n, why in self.reasons.items() if why not in (PINNED, DYNAMIC_TENSORS)
+        }
+        self._fittable -= self._unfittable | {g.kernel.origins[0] for g in self.lowered.groups}
 
         limits, weight_bytes = delegate.limits, np.zeros(len(self.nodes))
         if limits.max_weight_bytes < inf:
@@ -77,7 +96,7 @@ class ProblemBuilder:
             self.flow,
             Ends.of(self.flow),
             host_ns=self._summed(self.host_ns),
-            device_ns=self._summed(device_ns),
+            device_ns=self._summed(self._device_ns),
             transfer_ns=self.bytes / delegate.link_gb_per_s,
             call_ns=delegate.call_us * 1000,
             allowed=~self._any(self.reasons),
@@ -89,10 +108,14 @@ class ProblemBuilder:
 
     def _refusals(self) -> dict[Node, str]:
         """A QDQ group is taken as one op on integers, or else if each of its nodes is."""
-        root = self.loaded.root
-        support = Support(
-            self.delegate, self.loaded.model.dialect, self.weights.constants.__contains__
-        )
+        root, model = self.loaded.root, self.loaded.model
+        is_constant = self.weights.constants.__contains__
+        support = Support(self.delegate, model.dialect, is_constant, model.graph)
+        running = [kernel.origins[0] for kernel in kernels_of(self.lowered.graph)]
+        if self.delegate.refuses_dynamic_models and any(
+            support.has_dynamic_output(node, root.facts) for node in running
+        ):
+            return dict.fromkeys(running, DYNAMIC_TENSORS)
         groups = {group.kernel: group.dequantizers for group in self.lowered.groups}
         refusals = {}
         for kernel in kernels_of(self.lowered.graph):

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from tensorplan.ir import Array
+from tensorplan.placement.exhaustive import exhaustive
 from tensorplan.placement.mincut import minimum_cut
 from tensorplan.placement.problem import Placement, Problem, flipped
 
@@ -24,7 +25,7 @@ def all_supported(problem: Problem) -> Placement | None:
 
 
 def best(problem: Problem) -> Placement | None:
-    """The least predicted time: exact without a cost per call and limits, and otherwise close."""
+    """The least predicted time: exact for a small problem, or without calls' cost and limits."""
     cut = minimum_cut(problem, problem.allowed)
     simple = [problem.within_limits(problem.required), all_supported(problem)]
     bound = problem.placed(cut)
@@ -37,7 +38,8 @@ def best(problem: Problem) -> Placement | None:
     found = [_pruned(problem, seed) for seed in seeds.values()]
     starts = {p.delegated.tobytes(): p for p in (*found, *simple) if p}
     search = _Search(problem)
-    return _fastest([search.improved(p) for p in sorted(starts.values(), key=_time)])
+    good = _fastest([search.improved(p) for p in sorted(starts.values(), key=_time)])
+    return exhaustive(problem, good)
 
 
 STRATEGIES: dict[str, Callable[[Problem], Placement | None]] = {"all": all_supported, "best": best}

@@ -32,7 +32,7 @@ class Dataflow:
         self.producers = {
             t: index for index, cluster in enumerate(clusters) for t in cluster.outputs
         }
-        self._needs = [
+        self.needs = [
             (*(self.producers[t] for t in cluster.inputs if t in self.producers), *cluster.after)
             for cluster in clusters
         ]
@@ -45,7 +45,7 @@ class Dataflow:
         """
         groups: list[list[int]] = []
         turns: list[int] = []
-        for index, needs in enumerate(self._needs):
+        for index, needs in enumerate(self.needs):
             turn = 0
             for needed in needs:
                 if turns[needed] > turn:

@@ -3,16 +3,34 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from math import inf, isclose
 
 from tensorplan.errors import blaming, no_such
 from tensorplan.inference import Frame
-from tensorplan.ir import NOTHING_KNOWN, Dialect, DType, Fact, Model, Node, Value
+from tensorplan.ir import (
+    ABSENT,
+    NOTHING_KNOWN,
+    Dialect,
+    DType,
+    Fact,
+    Graph,
+    Model,
+    Node,
+    Quantization,
+    Value,
+)
 from tensorplan.ops.control import Call
-from tensorplan.ops.sources import Constant
+from tensorplan.ops.movement import Expand, Pad, Tile
+from tensorplan.ops.quantize import Dequantize, Quantize
+from tensorplan.ops.sources import Constant, Fill, Range
+from tensorplan.ops.views import Reshape
+from tensorplan.placement.conditions import CONDITIONS, Subject
 from tensorplan.placement.delegate import ANY_OP, Delegate, OpConstraints
 
 NEEDS_STATIC_SHAPES = "it needs static shapes"
+DYNAMIC_TENSORS = "it refuses a whole model in which any shape is computed at run time"
+_SHAPED_BY_SETTINGS = Expand | Fill | Pad | Range | Reshape | Tile
 _NEAR_MISS = 0.85
 
 
@@ -20,8 +38,14 @@ class Support:
     """Reasons name no node, so that nodes with one cause fall into one group."""
 
     def __init__(
-        self, delegate: Delegate, dialect: Dialect, is_constant: Callable[[Value], bool]
+        self,
+        delegate: Delegate,
+        dialect: Dialect,
+        is_constant: Callable[[Value], bool],
+        graph: Graph | None = None,
     ) -> None:
+        """Without `graph`, a rule that looks at a node's readers finds none."""
+        self._graph = graph
         self._delegate, self._dialect, self._is_constant = delegate, dialect, is_constant
         self._unlisted: dict[str, str] = {}
 
@@ -45,6 +69,40 @@ class Support:
         # Rules often differ by type, and the one for the node's type has the more useful reason.
         return min(breaches, key=lambda breach: "does not take" in breach)
 
+    def has_dynamic_output(self, node: Node, facts: Mapping[Value, Fact]) -> bool:
+        """Whether a runtime that folds nothing learns an output's shape only by running."""
+        if any(facts[v].dtype.bits and not facts[v].is_static for v in node.outputs if v):
+            return True
+        settings = node.inputs[0 if isinstance(node.spec, Fill | Range) else 1 :]
+        if isinstance(node.spec, Fill | Pad):
+            settings = settings[:1]
+        is_computed = any(value and not self._is_constant(value) for value in settings)
+        return is_computed and isinstance(node.spec, _SHAPED_BY_SETTINGS)
+
+    @cached_property
+    def _readers(self) -> defaultdict[Value, list[Node]]:
+        readers: defaultdict[Value, list[Node]] = defaultdict(list)
+        for node in self._graph.nodes if self._graph else ():
+            for value in node.reads():
+                readers[value].append(node)
+        return readers
+
+    def _quantization(self, value: Value) -> Quantization | None:
+        """A QDQ model keeps it in the node that makes or reads the integers."""
+        if value.quantization or not self._graph:
+            return value.quantization
+        makers = [value.producer] if value.producer else []
+        converters = [node for node in makers if isinstance(node.spec, Quantize)] + [
+            node for node in self._readers[value] if isinstance(node.spec, Dequantize)
+        ]
+        for node in converters:
+            stored = [
+                tuple(v.data.array().ravel().tolist()) for v in node.inputs[1:] if v and v.data
+            ]
+            if stored:
+                return Quantization(stored[0], stored[1] if stored[1:] else (0,) * len(stored[0]))
+        return None
+
     def _inner_refusal(self, node: Node, frame: Frame[Fact]) -> str | None:
         visit = frame.visits.get(node)
         for body in visit.bodies if visit else map(Frame[Fact], node.bodies):
@@ -67,8 +125,8 @@ class Support:
     ) -> Iterator[str]:
         op, inputs = node.op, {at: value for at, value in enumerate(node.inputs) if value}
 
-        def fact(value: Value) -> Fact:
-            return facts.get(value, NOTHING_KNOWN)
+        def fact(value: Value | None) -> Fact:
+            return facts.get(value, NOTHING_KNOWN) if value else ABSENT
 
         if rule.dtypes or rule.static_shapes or rule.max_rank < inf:
             varying = [fact(value) for value in inputs.values() if not self._is_constant(value)]
@@ -91,13 +149,42 @@ class Support:
             yield f"{op} may have at most {rule.max_inputs} inputs"
         if sum(map(bool, node.outputs)) > rule.max_outputs:
             yield f"{op} may have at most {rule.max_outputs} outputs"
-        if rule.attributes:
+        if rule.dims or rule.max_dim < inf:
+            yield from _of_dims(rule, op, {at: fact(value) for at, value in inputs.items()})
+        if rule.attributes or rule.attribute_ranges:
             attributes = {**self._dialect.encoder.defaults(node), **node.attributes}
             given = {name.lower(): attribute for name, attribute in attributes.items()}
             for name, allowed in rule.attributes.items():
                 found = given.get(name.lower())
                 if found is not None and not any(_matches(found, one) for one in allowed):
                     yield f"{op} needs {name} to be {_either(allowed) or 'left out'}"
+            for name, (least, most) in rule.attribute_ranges.items():
+                found = given.get(name.lower(), ())
+                items = found if isinstance(found, tuple) else (found,)
+                if not all(isinstance(n, int | float) and least <= n <= most for n in items):
+                    yield f"{op} needs {name} to be from {least} to {most}"
+        if rule.scale_ratio != (0, inf):
+            yield from self._of_scales(rule, node)
+        for condition in map(CONDITIONS.__getitem__, rule.requires):
+            readers = self._readers.__getitem__
+            if not condition.holds(
+                Subject(node, fact, self._is_constant, self._quantization, readers)
+            ):
+                yield f"{op} needs {condition.needs}"
+
+    def _of_scales(self, rule: OpConstraints, node: Node) -> Iterator[str]:
+        least, most = rule.scale_ratio
+        given, made = (
+            [
+                scale
+                for q in map(self._quantization, filter(None, values))
+                if q
+                for scale in q.scales
+            ]
+            for values in (node.inputs, node.outputs[:1])
+        )
+        if not all(least * new <= old < most * new for old in given for new in made):
+            yield f"{node.op} needs its inputs' scales to be {least:g} to {most:g} times its output's"
 
 
 def check_attribute_names(delegate: Delegate, model: Model) -> None:
@@ -109,12 +196,14 @@ def check_attribute_names(delegate: Delegate, model: Model) -> None:
     for key, rules in delegate.rules.items():
         for rule in rules:
             ops_by_rule[id(rule)].append(key.rpartition(":")[2])
-    for rule in (rule for rules in delegate.rules.values() for rule in rules if rule.attributes):
+    for rule in (rule for rules in delegate.rules.values() for rule in rules):
+        if not (named := [*rule.attributes, *rule.attribute_ranges]):
+            continue
         ops = ops_by_rule[id(rule)]
         listed = [model.dialect.encoder.attribute_names(op) for op in ops]
         seen = (in_model[op] for op in (in_model if ANY_OP in ops else ops))
         known = sorted({name.lower() for names in (*seen, *listed) for name in names or ()})
-        for name in (name for name in rule.attributes if name.lower() not in known):
+        for name in (name for name in named if name.lower() not in known):
             # Where the ops' attributes are not all listed, only a near miss is surely a mistake.
             if None not in listed or get_close_matches(name.lower(), known, cutoff=_NEAR_MISS):
                 with blaming(delegate.name):
@@ -131,6 +220,18 @@ def _of_tensors(rule: OpConstraints, op: str, facts: list[Fact]) -> Iterator[str
             yield NEEDS_STATIC_SHAPES
         if (inf if fact.rank is None else fact.rank) > rule.max_rank:
             yield f"{op} needs a known rank of at most {rule.max_rank}"
+
+
+def _of_dims(rule: OpConstraints, op: str, inputs: Mapping[int, Fact]) -> Iterator[str]:
+    """A dim that is open passes, as only `static_shapes` refuses those."""
+    for at, fact in inputs.items():
+        shape = fact.shape or ()
+        if any(isinstance(dim, int) and dim > rule.max_dim for dim in shape):
+            yield f"{op} needs every dim of its inputs to be at most {rule.max_dim:,}"
+        for axis, (least, most) in rule.dims.get(at, {}).items():
+            dim = shape[axis] if -len(shape) <= axis < len(shape) else None
+            if isinstance(dim, int) and not least <= dim <= most:
+                yield f"{op} needs axis {axis} of input {at} to be from {least} to {most}"
 
 
 def _is_within(value: Value, fact: Fact, least: float, most: float) -> bool:

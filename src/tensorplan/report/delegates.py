@@ -12,7 +12,8 @@ from tensorplan.report.terminal import facts, line, page, table
 
 def delegates_document(delegates: Sequence[Delegate]) -> Json:
     def fields(delegate: Delegate) -> Json:
-        keys = ("name", "description", "source", "formats", "backend", "provider")
+        keys: tuple[str, ...] = ("name", "description", "source", "formats", "backend", "provider")
+        keys += ("compiler", "chips", "chip", "deprecated")
         limits = {key: n if isfinite(n) else None for key, n in delegate.limits._asdict().items()}
         return {key: getattr(delegate, key) for key in keys} | limits | {"ops": delegate.ops}
 
@@ -26,5 +27,10 @@ def delegates_page(delegates: Sequence[Delegate]) -> Group:
 
     return page(
         [table(["Name", "Delegate", "Formats", "Ops"], map(cells, delegates), names=3)],
+        [line("Chips", "bold dim"), facts((d.name, _chips(d)) for d in delegates if d.chips)],
         [line("Sources", "bold dim"), facts((d.name, d.source) for d in delegates)],
     )
+
+
+def _chips(delegate: Delegate) -> str:
+    return ", ".join(chip + " (default)" * (chip == delegate.chip) for chip in delegate.chips)

@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from math import isfinite
 
 from rich.console import Group, RenderableType
 
 from tensorplan.ir import Node
 from tensorplan.placement.cost_model import NOMINAL
 from tensorplan.placement.plan import Plan, Rewrite
-from tensorplan.placement.support import NEEDS_STATIC_SHAPES
 from tensorplan.report import text
+from tensorplan.report.cures import cures
 from tensorplan.report.summary import missing_peaks_advice
 from tensorplan.report.terminal import facts, left_out, line, page, table
 
@@ -29,9 +30,7 @@ def partition_page(plan: Plan) -> Group:
 def headlines(plan: Plan) -> Iterator[tuple[str, str]]:
     delegated = [piece for piece in plan.pieces if piece.delegated]
     nodes = sum(len(piece.nodes) for piece in plan.pieces)
-    is_timed = not all(fallback.is_refused for fallback in plan.fallbacks) or bool(delegated)
-    basis = ", on nominal figures" if is_timed and _is_nominal(plan) else ""
-    yield "Verdict", _verdict(plan) + basis
+    yield _verdict(plan)
     yield "Host only", text.duration(plan.host_only_ns)
     yield "All supported", text.duration(plan.all_supported_ns)
     yield (
@@ -40,34 +39,74 @@ def headlines(plan: Plan) -> Iterator[tuple[str, str]]:
         f"{text.plural(nodes, 'node')} in {text.plural(len(delegated), 'delegated piece')} "
         f"and {text.size(sum(cut.bytes for cut in plan.cuts))} crossing",
     )
-    if plan.rewrites:
-        yield "Rewritten", _described(plan.rewrites)
+    if plan.steps or plan.rewrites:
+        yield "Rewritten", _described(plan.steps, plan.rewrites)
+    yield from _confirmation(plan)
+    yield "Times rest on", _basis(plan)
+
+
+def _verdict(plan: Plan) -> tuple[str, str]:
+    """A verdict needs both sides' speeds. Without the delegate's, the break-even point serves."""
+    is_offloaded = any(piece.delegated for piece in plan.pieces)
+    if not is_offloaded and all(fallback.is_refused for fallback in plan.fallbacks):
+        return "Verdict", "stay on the host: it takes no node"
+    if plan.cost_model.rests_on_assumed_speed:
+        return "Breaks even", _break_even(plan)
+    if not is_offloaded:
+        verdict = "stay on the host: no piece would pay"
+    elif 0 < plan.planned_ns < plan.host_only_ns:
+        verdict = f"offloading pays: {plan.host_only_ns / plan.planned_ns:.2f} times as fast"
+    else:
+        slower = text.duration(plan.planned_ns - plan.host_only_ns)
+        verdict = f"offloading does not pay: {slower} slower"
+    return "Verdict", verdict + ", on nominal figures" * _is_nominal(plan)
+
+
+def _break_even(plan: Plan) -> str:
+    name, speedup = plan.delegate.name, plan.break_even
+    if speedup is None or not isfinite(speedup):
+        return (
+            "at no speed: calls and transfers alone take longer than the host needs for its nodes"
+        )
+    return f"if {name} runs its nodes {speedup:.2f} times as fast as the host; its speed is unknown"
+
+
+def _confirmation(plan: Plan) -> Iterator[tuple[str, str]]:
+    (compiler, skip_reason), chip = plan.confirmation, plan.delegate.chip
+    if skip_reason:
+        yield "Compiler", f"not confirmed, so this is from a table: {skip_reason}"
+    elif compiler:
+        target = f"{compiler} for {chip}" if chip else compiler
+        is_offloaded = any(piece.delegated for piece in plan.pieces)
+        outcome = "compiles each delegated piece whole" if is_offloaded else "was asked"
+        yield "Compiler", f"confirmed: {target} {outcome}"
+    if estimates := [piece.estimate for piece in plan.pieces if piece.estimate]:
+        yield (
+            "Its estimate",
+            f"{sum(e.cycles for e in estimates):,} cycles, "
+            f"{text.size(max(e.sram_bytes for e in estimates))} of SRAM and "
+            f"{text.size(sum(e.flash_bytes for e in estimates))} outside it ({estimates[0].system})",
+        )
+
+
+def _basis(plan: Plan) -> str:
     cost_model, delegate = plan.cost_model, plan.delegate
-    device = cost_model.device
-    side = (
-        f"{device.name} ({cost_model.basis(device)})"
-        if device
-        else f"{cost_model.speedup:g} x host (nominal)"
-    )
+    device, host = cost_model.device, cost_model.host
+    if cost_model.estimator:
+        side = f"{cost_model.estimator} (its estimate)"
+    elif device:
+        side = f"{device.name} ({cost_model.basis(device)})"
+    else:
+        side = f"{cost_model.speedup:g} x host (nominal)"
     link = "shared memory" if delegate.link_gb_per_s > 1e9 else f"{delegate.link_gb_per_s:g} GB/s"
-    yield (
-        "Times rest on",
-        f"host {cost_model.host.name} ({cost_model.basis(cost_model.host)}), delegate {side}, "
-        f"{link} and {delegate.call_us:g} us a call (nominal)",
+    return (
+        f"host {host.name} ({cost_model.basis(host)}), delegate {side}, "
+        f"{link} and {delegate.call_us:g} us a call (nominal)"
     )
 
 
 def _is_nominal(plan: Plan) -> bool:
     return NOMINAL in map(plan.cost_model.basis, (plan.cost_model.host, plan.cost_model.device))
-
-
-def _verdict(plan: Plan) -> str:
-    if not any(piece.delegated for piece in plan.pieces):
-        is_refused = all(fallback.is_refused for fallback in plan.fallbacks)
-        return "stay on the host: " + ("it takes no node" if is_refused else "no piece would pay")
-    if 0 < plan.planned_ns < plan.host_only_ns:
-        return f"offloading pays: {plan.host_only_ns / plan.planned_ns:.2f} times as fast"
-    return f"offloading does not pay: {text.duration(plan.planned_ns - plan.host_only_ns)} slower"
 
 
 def _pieces(plan: Plan) -> list[RenderableType]:
@@ -107,20 +146,19 @@ def _fallbacks(plan: Plan) -> list[RenderableType]:
 
 
 def advice(plan: Plan) -> Iterator[RenderableType]:
+    if plan.delegate.deprecated:
+        yield line(f"{plan.delegate.deprecated}.", "yellow")
     if suggestion := plan.suggestion:
         yield line(
             f"--rewrite-to-fit would give {text.duration(suggestion.planned_ns)} in "
-            f"{text.plural(suggestion.pieces, 'delegated piece')}, by writing "
-            + _described(suggestion.rewrites),
+            f"{text.plural(suggestion.pieces, 'delegated piece')}: "
+            + _described(suggestion.steps, suggestion.rewrites),
             "yellow",
         )
+    yield from (line(cure, "yellow") for cure in cures(plan))
     if flags := [f"--dim {name}={size}" for name, size in plan.cost_model.stand_ins.items()]:
         supposed = text.first_few(flags, _MAX_FLAGS_SHOWN, " ")
         yield line(f"Dims are open, so the figures suppose {supposed}. Give yours.", "yellow")
-    facts_of = plan.loaded.root.facts
-    open_inputs = [v.name for v in plan.loaded.model.graph.inputs if not facts_of[v].is_static]
-    if open_inputs and any(NEEDS_STATIC_SHAPES in f.reason for f in plan.fallbacks):
-        yield line(f"For static shapes, add --shape {open_inputs[0]}=...", "yellow")
     for name, dtypes in plan.cost_model.missing_peaks.items():
         yield from missing_peaks_advice(name, dtypes)
     if inaccurate := len(plan.cost_model.inaccurate):
@@ -134,8 +172,9 @@ def advice(plan: Plan) -> Iterator[RenderableType]:
         )
 
 
-def _described(rewrites: Sequence[Rewrite]) -> str:
-    return "; ".join(f"{len(nodes):,} {op} as {', '.join(into)}" for op, into, nodes in rewrites)
+def _described(steps: Sequence[str], rewrites: Sequence[Rewrite]) -> str:
+    replaced = (f"{len(nodes):,} {op} as {', '.join(into)}" for op, into, nodes in rewrites)
+    return "; ".join([*steps, *replaced])
 
 
 def ops_text(nodes: Iterable[Node]) -> str:

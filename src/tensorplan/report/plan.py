@@ -8,10 +8,11 @@ import numpy as np
 
 from tensorplan.cost.device import Device
 from tensorplan.ir import Node, Value
-from tensorplan.placement.cost_model import CostModel
+from tensorplan.placement.cost_model import COMPILED, CostModel
 from tensorplan.placement.extraction import declared_type
 from tensorplan.placement.folder import PLAN_VERSION, piece_files
-from tensorplan.placement.plan import Plan, Rewrite
+from tensorplan.placement.plan import Estimate, Plan, Rewrite
+from tensorplan.report.cures import cures
 from tensorplan.report.documents import Json, as_json, document, milliseconds, tensor
 from tensorplan.results import Fallback, Piece, PlanLatency
 
@@ -49,6 +50,16 @@ def latency_of(plan: Plan) -> PlanLatency:
     return PlanLatency(*(_time(plan, total) for total in totals))
 
 
+def break_even_of(plan: Plan) -> float | None:
+    is_known = plan.break_even is not None and not plan.cost_model.stand_ins
+    return plan.break_even if is_known and isfinite(plan.break_even or 0) else None
+
+
+def _estimate(estimate: Estimate) -> Json:
+    fields = estimate._asdict()
+    return {"latency_ms": milliseconds(fields.pop("time_ns")), **fields}
+
+
 def _time(plan: Plan, nanoseconds: float | None) -> float | None:
     return None if plan.cost_model.stand_ins else milliseconds(nanoseconds)
 
@@ -71,12 +82,21 @@ def plan_document(plan: Plan) -> Json:
             "source": delegate.source,
             "backend": delegate.backend,
             "provider": delegate.provider,
+            "chip": delegate.chip,
             "link_gb_per_s": link if isfinite(link) else None,
             "call_us": delegate.call_us,
         },
         host=_side(cost_model, cost_model.host),
         device=_side(cost_model, cost_model.device),
         latency_ms=as_json(latency_of(plan)),
+        break_even_speedup=break_even_of(plan),
+        confirmed_by=plan.confirmation.compiler,
+        unconfirmed=plan.confirmation.skip_reason or None,
+        estimates=[
+            {"piece": index, **_estimate(piece.estimate)}
+            for index, piece in enumerate(plan.pieces)
+            if piece.estimate
+        ],
         assumed=assumed if cost_model.stand_ins else None,
         inaccurate_nodes=len(cost_model.inaccurate),
         inputs=[_input(plan, value) for value in model.graph.inputs],
@@ -93,9 +113,12 @@ def plan_document(plan: Plan) -> Json:
             for cut in plan.cuts
         ],
         fallbacks=list(map(as_json, fallbacks_of(plan))),
+        cures=list(cures(plan)),
+        steps=list(plan.steps),
         rewrites=_rewrites(plan.rewrites),
         suggestion=suggestion
         and {
+            "steps": list(suggestion.steps),
             "rewrites": _rewrites(suggestion.rewrites),
             "delegated_pieces": suggestion.pieces,
             "planned_ms": _time(plan, suggestion.planned_ns),
@@ -105,6 +128,8 @@ def plan_document(plan: Plan) -> Json:
 
 def _side(cost_model: CostModel, device: Device | None) -> Json:
     name = device.name if device else f"{cost_model.speedup:g} times the host's speed"
+    if cost_model.method(device) == COMPILED:
+        return {"name": cost_model.estimator, "method": COMPILED, "source": "", "missing_peaks": []}
     return {
         "name": name,
         "method": cost_model.method(device),
@@ -116,7 +141,7 @@ def _side(cost_model: CostModel, device: Device | None) -> Json:
 def _input(plan: Plan, value: Value) -> Json:
     fields = {
         "name": value.name,
-        **tensor(declared_type(plan, value)),
+        **tensor(declared_type(plan.loaded, plan.timed, value)),
         "optional": value.is_optional,
     }
     if value.alias:

@@ -9,6 +9,7 @@ from tensorplan.formats.tflite import options
 from tensorplan.ir import Attribute, DType, Graph, NativeOp, OpEncoder, Operand, Request
 from tensorplan.ops.conv import Conv, Filter
 from tensorplan.ops.elementwise import Cast, Elementwise
+from tensorplan.ops.indexing import Gather
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.mobile import FlatteningMatMul
 from tensorplan.ops.movement import Concat, Pad, Transpose
@@ -26,7 +27,7 @@ _OP_OF_FUNCTION = {name: name.upper() for name in _SAME_NAME.split()} | {
 }
 _OP_OF_REDUCTION = {"mean": "MEAN", "sum": "SUM", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 _CAST_TYPES = (DType.BOOL, DType.UINT8, DType.INT32, DType.INT64, DType.FLOAT32)
-_MAX_RANK = 5
+_MAX_RANK, _MAX_RESHAPED_RANK = 5, 8
 
 
 class TfliteEncoder(OpEncoder):
@@ -41,7 +42,8 @@ class TfliteEncoder(OpEncoder):
 
     def encode(self, request: Request) -> NativeOp | None:
         spec = request.spec
-        if any((fact.rank or 0) > _MAX_RANK for fact in (*request.facts, *request.results)):
+        ranks = (fact.rank or 0 for fact in (*request.facts, *request.results))
+        if max(ranks) > (_MAX_RESHAPED_RANK if isinstance(spec, Reshape) else _MAX_RANK):
             return None
         fused: dict[str, Attribute] = {
             "fused_activation_function": (spec.activation or "none").upper()
@@ -82,6 +84,10 @@ def _on_shapes(request: Request) -> NativeOp | None:
             return NativeOp("CONCATENATION", request.operands, {"axis": axis})
         case Pad(mode="constant", paired=True) if len(request.operands) == 2:
             return NativeOp("PAD", [x, setting])
+        case Gather(axis=int(axis)) if request.facts[1].dtype in (DType.INT32, DType.INT64):
+            return NativeOp(
+                "GATHER", request.operands, {"axis": axis, "batch_dims": spec.batch_dims}
+            )
         case Cast() if request.x.dtype in _CAST_TYPES and result.dtype in _CAST_TYPES:
             return NativeOp("CAST", [x])
         case ShapeOf(start=0, end=None):

@@ -1,0 +1,68 @@
+"""`extract`."""
+
+import os
+from collections.abc import Iterable
+
+from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of, several
+from tensorplan.api.models import ModelSource, load, save
+from tensorplan.api.result import Deferred, Result, result
+from tensorplan.errors import UsageError, blaming, holding_warnings, option
+from tensorplan.formats.transforms import as_part, frozen
+from tensorplan.heap import gc_paused
+from tensorplan.inference import Pins
+from tensorplan.inference.result import infer_for_any_size
+from tensorplan.ir import Model
+from tensorplan.placement.cutting import part_between
+from tensorplan.report.extraction import extraction_document, extraction_page
+from tensorplan.rewrite.specializing import specialized
+
+
+@result
+class Extraction(Result):
+    """A part of a model, as a `model` of its own, with the names of its inputs and outputs."""
+
+    model: Model
+    inputs: list[str]
+    outputs: list[str]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the part in the whole model's format."""
+        save(self.model, path)
+
+
+def extract(
+    model: ModelSource,
+    *,
+    from_: str | Iterable[str] | None = None,
+    to: str | Iterable[str] | None = None,
+    shapes: GivenShapes = None,
+    dims: GivenDims = None,
+    values: GivenValues = None,
+    ignore_stored_shapes: bool = False,
+) -> Extraction:
+    """Cuts a model at tensors: `from_` become its inputs, and `to` its outputs.
+
+    Without `to`, the outputs are the model's own that depend on `from_`. Its own inputs stay where
+    they are still needed. `shapes`, `dims` and `values` are written into the part.
+    """
+    starts, ends = (list(map(str, several(names or ()))) for names in (from_, to))
+    if not (starts or ends):
+        raise UsageError(f"name the tensors to cut at, with {option('from')} or {option('to')}")
+    whole = load(model)
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes).resolved(whole.graph.inputs)
+    with gc_paused():
+        with blaming(whole.origin):
+            whole = frozen(whole)  # or a SavedModel would be one call
+        open_pins = Pins(ignore_stored_shapes=ignore_stored_shapes, trust_defaults=False)
+        inference = infer_for_any_size(specialized(whole, pins), open_pins)
+        with blaming(whole.origin):
+            part = as_part(part_between(inference, starts, ends))
+        with holding_warnings():  # given once already
+            found = infer_for_any_size(part, open_pins)
+    return Extraction(
+        Deferred(extraction_document, whole, found),
+        Deferred(extraction_page, whole, found),
+        part,
+        inputs=[value.name for value in part.graph.inputs],
+        outputs=[value.name for value in part.graph.outputs],
+    )

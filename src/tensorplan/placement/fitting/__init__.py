@@ -1,0 +1,42 @@
+"""Rewrites that change more than one node so that a delegate takes them, for `--rewrite-to-fit`.
+
+Each applies only where the delegate refuses a node, and where its table takes the result.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from tensorplan.ir import Op
+from tensorplan.ops.elementwise import Cast
+from tensorplan.ops.quantize import Dequantize, Quantize
+from tensorplan.placement.fitting import indices, quantized, ranks
+from tensorplan.placement.fitting.goal import Goal
+from tensorplan.rewrite import Match, Replacement, Rewriter, Rule
+from tensorplan.rewrite.rule import Rounding
+
+
+class _Entry(NamedTuple):
+    root: type[Op]
+    apply: Callable[[Goal, Rewriter, Match[Any]], Replacement]
+    phrase: str  # for reports, with a count and the root's op
+
+
+RULES = {
+    "lower-ranks": _Entry(Op, ranks.on_fewer_axes, "{count} {op} put on fewer axes"),
+    "cast-first": _Entry(Cast, indices.cast_first, "{count} {op} moved ahead of refused reshapes"),
+    "narrow-indices": _Entry(Op, indices.in_int32, "{count} {op} narrowed from int64 to int32"),
+    "stay-in-int8": _Entry(
+        Quantize, quantized.on_integers, "{count} x DEQUANTIZE, op, QUANTIZE as one MUL"
+    ),
+    "wrap-in-qdq": _Entry(
+        Dequantize, quantized.as_qdq_group, "{count} x op on bare integers as a QDQ group"
+    ),
+}
+
+
+def fitting_rule(name: str, goal: Goal) -> Rule:
+    root, apply, _ = RULES[name]
+    return Rule(
+        name, "", (root,), partial(apply, goal), reads_spec=False, rounding=Rounding.OF_RUNS
+    )

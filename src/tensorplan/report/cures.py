@@ -1,0 +1,52 @@
+"""What the user can do about the nodes that a delegate refuses, in terms of their own model."""
+
+from collections.abc import Iterator
+
+from tensorplan.cost.deciders import deciding_inputs
+from tensorplan.ir import Node
+from tensorplan.ir.dims import symbols
+from tensorplan.ops.control import Branch
+from tensorplan.placement.plan import Plan
+from tensorplan.placement.support import DYNAMIC_TENSORS, NEEDS_STATIC_SHAPES
+from tensorplan.report import text
+
+_NAMES_SHOWN = 4
+
+
+def cures(plan: Plan) -> Iterator[str]:
+    reasons = {fallback.reason: fallback.nodes for fallback in plan.fallbacks}
+    for reason in (NEEDS_STATIC_SHAPES, DYNAMIC_TENSORS):
+        yield from _for_open_shapes(plan, reasons.get(reason, []))
+    floats = [n for why, nodes in reasons.items() if why.endswith("take float32") for n in nodes]
+    if floats and not any(piece.delegated for piece in plan.pieces):
+        yield f"{plan.delegate.name} computes on integers: quantize the model to int8, inputs included."
+    branches = (node for node in plan.refused if isinstance(node.spec, Branch))
+    deciders = (name for node in branches for name in deciding_inputs(node, plan.loaded.root))
+    for name in dict.fromkeys(deciders):
+        yield (
+            f"Input '{name}' decides a branch. If it never changes, `tensorplan optimize "
+            f"--value {name}=...` removes the branch, and what is inside can be offloaded."
+        )
+
+
+def _for_open_shapes(plan: Plan, nodes: list[Node]) -> Iterator[str]:
+    """A dim that is open is an input's, which can be pinned, or one that data decides."""
+    facts, inputs = plan.loaded.root.facts, plan.loaded.model.graph.inputs
+    tensors = (value for node in nodes for value in (*node.inputs, *node.outputs) if value)
+    found = plan.loaded.symbols_in(dim for value in tensors for dim in facts[value].all_dims())
+    names = {symbol.name for symbol in found}
+    at_fault = [v for v in inputs if any(symbols(dim) & names for dim in facts[v].all_dims())]
+    if unranked := [value for value in inputs if nodes and facts[value].shape is None]:
+        yield f"Give '{unranked[0].name}' a shape: add --shape {unranked[0].name}=..."
+    timed = plan.timed.root.facts  # which has the user's names, where axes share one
+    dims = [name for v in at_fault for dim in timed[v].all_dims() for name in sorted(symbols(dim))]
+    if dims := list(dict.fromkeys(dims)):
+        quoted = text.first_few([f"`{name}`" for name in dims], _NAMES_SHOWN)
+        flags = text.first_few([f"--dim {name}=N" for name in dims], _NAMES_SHOWN, " ")
+        yield f"For static shapes, pin {quoted}: add {flags}"
+    if deciders := list(dict.fromkeys(symbol.node for symbol in found if symbol.node)):
+        shown = text.first_few([str(node) for node in deciders], 2)
+        yield (
+            f"Data decides the shapes that follow {shown}. Pad them to a fixed size when you "
+            "export, or cut the model there with `tensorplan extract`."
+        )

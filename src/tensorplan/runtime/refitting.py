@@ -1,0 +1,109 @@
+"""A model on its way to fitting a delegate: pinned, then rewritten in passes that can be replayed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from tensorplan.errors import holding_warnings
+from tensorplan.inference import Inference, Pins
+from tensorplan.inference.assumptions import Assumption, Assumptions
+from tensorplan.ir import Model
+from tensorplan.ir.dims import identifier
+from tensorplan.placement.fitting import RULES
+from tensorplan.rewrite import RewriteStep, Rewritten, Rule, rewrite
+from tensorplan.rewrite.rule import Rounding
+from tensorplan.rewrite.rules import select
+from tensorplan.rewrite.specializing import specialized
+from tensorplan.runtime.verification import reference_for, verified
+
+_ASSUMED = Assumptions.of(Assumption.STORED_SHAPES)  # as for any plan's pieces
+_TIDYING = ("dead-code", "no-ops", "merge-duplicates", "merge-views", "merge-casts")
+
+
+@dataclass(frozen=True)
+class Refit:
+    original: Model
+    pins: Pins  # the user's, with the sizes that a resizable input is stored at
+    open_pins: Pins  # those that are not written into the model
+    pinned: Model
+    model: Model
+    passes: Sequence[Sequence[Rule]] = ()
+    steps: Sequence[RewriteStep] = ()
+
+    @classmethod
+    def of(cls, loaded: Inference, pins: Pins) -> Self:
+        """Sizes are written into the model. Values are not: a plan's inputs stay what they were."""
+        model, facts, symbols = loaded.model, loaded.root.facts, loaded.table.by_name
+        resizable = (value for value in model.graph.inputs if value.is_resizable)
+        stored = {v.name: facts[v].static_shape for v in resizable if facts[v].is_static}
+        of_inputs = {
+            name: size
+            for name, size in pins.dims.items()
+            if (symbol := symbols.get(identifier(name))) and not symbol.node
+        }
+        written = Pins({**pins.shapes, **stored}, of_inputs, {}, pins.ignore_stored_shapes, False)
+        others = {name: size for name, size in pins.dims.items() if name not in of_inputs}
+        with holding_warnings():
+            pinned = specialized(model, written)
+        left = replace(pins, shapes={}, dims=others)
+        return cls(model, replace(written, values=pins.values), left, pinned, pinned)
+
+    def optimized(self) -> Self:
+        return self._with(select())
+
+    def after(self, rule: Rule) -> Self | None:
+        """None if the rule finds nothing to do."""
+        changed = self._with([rule])
+        return changed._with(select(_TIDYING)) if len(changed.steps) > len(self.steps) else None
+
+    def verified(self) -> Self:
+        """Runs both models. Gives itself, or for a model that amplifies rounding, a milder version.
+
+        Raises CheckError if they differ. A model that cannot run here is taken as it is.
+        """
+        reference = reference_for(self.original, self.pins, _ASSUMED)
+        if not reference.samples:
+            return self
+        whole = Rewritten(self.model, list(self.steps))
+        model, steps = verified(self.original, reference, whole, self._replayed).result
+        return self if model is self.model else replace(self, model=model, steps=steps)
+
+    def summary(self) -> list[str]:
+        """What was done, for reports."""
+        before, after = (model.graph for model in (self.original, self.model))
+        declared = {value.name: value.open_type for value in before.inputs}
+        pinned = [
+            f"'{value.name}' pinned to {list(value.declared.shape)}"
+            for value in after.inputs
+            if value.declared and value.declared.shape and value.open_type != declared[value.name]
+        ]
+        fitted = Counter((step.op, step.rule) for step in self.steps if step.rule in RULES)
+        others = len(self.steps) - fitted.total()
+        return [
+            *pinned,
+            *[f"optimized from {len(before.nodes):,} nodes to {len(after.nodes):,}"] * bool(others),
+            *(
+                RULES[rule].phrase.format(count=count, op=op)
+                for (op, rule), count in fitted.items()
+            ),
+        ]
+
+    def _with(self, rules: Sequence[Rule]) -> Self:
+        model, steps = self._rewritten(self.model, rules, None)
+        return replace(self, model=model, passes=[*self.passes, rules], steps=[*self.steps, *steps])
+
+    def _replayed(self, rounding: Rounding, limit: int | None) -> Rewritten:
+        model, steps = self.pinned, list[RewriteStep]()
+        for rules in self.passes:
+            allowed = [rule for rule in rules if rule.rounding <= rounding]
+            model, made = self._rewritten(model, allowed, limit and limit - len(steps))
+            steps += made
+        return Rewritten(model, steps)
+
+    def _rewritten(self, model: Model, rules: Sequence[Rule], limit: int | None) -> Rewritten:
+        is_stale = self.pins.ignore_stored_shapes
+        with holding_warnings():
+            return rewrite(
+                model, rules, limit=limit, assumptions=_ASSUMED, ignore_stored_shapes=is_stale
+            )
