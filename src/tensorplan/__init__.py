@@ -18,12 +18,15 @@ if TYPE_CHECKING:
     from tensorplan.api.partitioning import Partition, partition
     from tensorplan.api.rules import rule
     from tensorplan.api.running import Run, run
+    from tensorplan.api.serving import Session
     from tensorplan.api.shapes import Shapes, infer
     from tensorplan.api.sweeps import Sweep, sweep
+    from tensorplan.api.tuning import Tuning, tune
     from tensorplan.api.types import TensorType
     from tensorplan.cost.device import Device
     from tensorplan.errors import TensorplanError, TensorplanWarning
     from tensorplan.ir import Model
+    from tensorplan.report.tuning import TriedCandidate, WideLayer
     from tensorplan.results import (
         Case,
         Change,
@@ -59,12 +62,16 @@ __all__ = [
     "Profile",
     "RewriteStep",
     "Run",
+    "Session",
     "Shapes",
     "Sweep",
     "TensorType",
     "TensorplanError",
     "TensorplanWarning",
     "Totals",
+    "TriedCandidate",
+    "Tuning",
+    "WideLayer",
     "analyze",
     "calibrate",
     "diff",
@@ -78,6 +85,7 @@ __all__ = [
     "run",
     "save",
     "sweep",
+    "tune",
 ]
 _MODULES = {
     "api.analysis": ("Analysis", "analyze"),
@@ -92,6 +100,9 @@ _MODULES = {
     "api.running": ("Run", "run"),
     "api.shapes": ("Shapes", "infer"),
     "api.sweeps": ("Sweep", "sweep"),
+    "api.serving": ("Session",),
+    "api.tuning": ("Tuning", "tune"),
+    "report.tuning": ("TriedCandidate", "WideLayer"),
     "api.types": ("TensorType",),
     "cost.device": ("Device",),
     "errors": ("TensorplanError", "TensorplanWarning"),

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorplan.api.arguments import (
     GivenDims,
@@ -20,7 +20,8 @@ from tensorplan.api.arguments import (
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.partitioning import Partition, whole_model
 from tensorplan.api.result import Deferred, Result, result
-from tensorplan.errors import UsageError, blaming
+from tensorplan.api.tuning import Tuning
+from tensorplan.errors import UsageError, blaming, speaks_flags
 from tensorplan.formats.footprint import outside_constants, require_weights
 from tensorplan.ir import Model
 from tensorplan.ops.datasets import is_pipeline
@@ -32,6 +33,8 @@ from tensorplan.runtime.backends import Options, written
 from tensorplan.runtime.elements import output_names
 from tensorplan.runtime.runner import open_plan
 from tensorplan.runtime.trial import Trial, checked, feeds_for, timed
+
+Runnable: TypeAlias = "ModelSource | Partition | Tuning"
 
 
 @result
@@ -57,7 +60,7 @@ class Run(Result, Mapping[str, Any]):
 
 
 def run(
-    source: "ModelSource | Partition",
+    source: Runnable,
     inputs: GivenInputs = None,
     *,
     backend: str | None = None,
@@ -70,7 +73,7 @@ def run(
     dims: GivenDims = None,
     values: GivenValues = None,
 ) -> Run:
-    """Runs a model, or a plan: a folder that `partition` wrote, or its result.
+    """Runs a model, or a plan: a folder that `partition` or `tune` wrote, or their result.
 
     `inputs` are arrays by name or an .npz file; without them, seeded ones fill `shapes`, `dims` and
     `values`. `backend` and `provider` say where a model or a plan's delegated pieces run. `check`
@@ -81,7 +84,7 @@ def run(
     threads = None if threads is None else whole_number("threads", threads)
     take = None if take is None else whole_number("take", take)
     with ExitStack() as stack:
-        origin, plan = _plan_of(source, stack)
+        origin, plan = plan_of(source, stack)
         with blaming(inputs if given is not inputs else origin):
             feeds = feeds_for(plan, given, pins_of(shapes, dims, values))
         if not plan.delegate and is_pipeline((model := plan.pieces[0].model).graph):
@@ -92,17 +95,16 @@ def run(
                 )
         elif take is not None:
             raise UsageError("take counts a pipeline's elements, and this is no tf.data graph")
-        if not plan.delegate and (backend or provider):
-            plan = replace(plan, pieces=[plan.pieces[0]._replace(delegated=True)])
+        plan = on_engine(plan, backend, provider)
         options = Options(threads, provider=provider, take=take, is_compared=bool(check))
         runner = open_plan(plan, backend, options)
         outputs, piece_ns, total_ns = timed(runner, feeds, repeat)
         is_seeded = given is None and bool(feeds)
         trial = Trial(origin, runner.stages, outputs, is_seeded, repeat, piece_ns, total_ns)
         if check:
-            trial = replace(
-                trial, check=checked(*_whole(source, plan, check), feeds, outputs, take)
-            )
+            whole, reference = _whole(source, plan, check)
+            found = checked(whole, reference, feeds, outputs, take, plan.max_error)
+            trial = replace(trial, check=found)
     return Run(
         Deferred(run_document, trial),
         Deferred(run_page, trial),
@@ -112,12 +114,20 @@ def run(
     )
 
 
-def _plan_of(source: "ModelSource | Partition", stack: ExitStack) -> tuple[str, StoredPlan]:
+def on_engine(plan: StoredPlan, backend: str | None, provider: str | None) -> StoredPlan:
+    """A lone model goes to the engine that is named, as a plan's delegated pieces do."""
+    if plan.delegate or not (backend or provider):
+        return plan
+    return replace(plan, pieces=[plan.pieces[0]._replace(delegated=True)])
+
+
+def plan_of(source: Runnable, stack: ExitStack) -> tuple[str, StoredPlan]:
     """A model is a plan of one piece. Files that are made for the run last as long as `stack`."""
-    if isinstance(source, Partition):
+    if isinstance(source, Partition | Tuning):
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="tensorplan-")))
         source.save(folder)
-        return whole_model(source).origin, read_plan(folder / PLAN_FILE)
+        whole = whole_model(source) if isinstance(source, Partition) else source.model
+        return whole.origin, read_plan(folder / PLAN_FILE)
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
     if path and (plan_file := plan_file_at(path)):
         return str(source), read_plan(plan_file)
@@ -136,14 +146,15 @@ def _plan_of(source: "ModelSource | Partition", stack: ExitStack) -> tuple[str, 
     return model.origin, StoredPlan(graph.inputs, outputs, [StoredPiece(model, path)], optional)
 
 
-def _whole(
-    source: "ModelSource | Partition", plan: StoredPlan, check: "bool | ModelSource"
-) -> tuple[Model, str]:
+def _whole(source: Runnable, plan: StoredPlan, check: "bool | ModelSource") -> tuple[Model, str]:
     """The model to compare with, and its description. A plan names no file outside its folder."""
     if not isinstance(check, bool):
         model = load(check)
     elif isinstance(source, Partition):
         model = whole_model(source)
+    elif plan.max_error is not None:
+        how = "--against MODEL" if speaks_flags.get() else "check=MODEL"
+        raise UsageError(f"a tuned plan does not hold its original; name that with {how}")
     elif plan.delegate:
         pieces = [piece.model for piece in plan.pieces]
         return joined(pieces, plan.outputs), "the pieces joined into one model"

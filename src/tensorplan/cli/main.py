@@ -19,6 +19,7 @@ _COMMANDS = (
     "shapes",
     "analyze",
     "optimize",
+    "tune",
     "partition",
     "run",
     "diff",

@@ -9,7 +9,7 @@ from tensorplan.errors import CheckError, UsageError
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL|DIR", help="a model, or a folder from `partition`")
+    parser.add_argument("model", metavar="MODEL|DIR", help="a model, or a plan's folder")
     add_input_options(parser)
     parser.add_argument("--inputs", metavar="F.npz", help="arrays by name (default: seeded ones)")
     parser.add_argument("--outputs", metavar="F.npz", help="write the outputs")

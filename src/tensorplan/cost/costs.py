@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from tensorplan.cost.latency.prediction import Prediction
 from tensorplan.cost.memory import Memory, memory_of
 from tensorplan.cost.parameters import Parameters, parameters_of
 from tensorplan.cost.target import Target
+from tensorplan.cost.timing import TimeSource
 from tensorplan.cost.work import work_on_target
 from tensorplan.heap import gc_paused
 from tensorplan.inference import Inference
@@ -98,6 +99,14 @@ class Costs:
     @property
     def device(self) -> Device:
         return self.target.device
+
+    def timed_by(self, source: TimeSource) -> "Costs":
+        """The same counts, with the times of another source."""
+        work = {line.instance: line.on_target for line in self.lines}
+        times, prediction, missing_peaks = source.times(self.lowered, work)
+        lines = [NodeCost(instance, counts, times[instance]) for instance, counts in work.items()]
+        target = replace(self.target, time=source)
+        return Costs(self.inference, target, self.lowered, lines, prediction, missing_peaks)
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -1,5 +1,6 @@
 """Sources of time. Each says by which `method` it came by its figures."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from tensorplan.cost.device import Device, Timing, lacks_peak, roofline
 from tensorplan.cost.instances import NodeInstance
 from tensorplan.cost.latency.calibration import Calibration
 from tensorplan.cost.latency.prediction import Prediction, predict
+from tensorplan.ir import Node
 from tensorplan.lowering import Lowered
 from tensorplan.memo import by_identity
 
@@ -58,3 +60,32 @@ class Calibrated:
             bounds = rooflines[instance]
             times[instance] = None if bounds is None or ns is None else bounds._replace(total_ns=ns)
         return Times(times, prediction)
+
+
+class MeasuredKernel(NamedTuple):
+    op: str  # as the engine calls it
+    nodes: tuple[Node, ...]  # of the main graph, which it stands for
+    ns: float
+
+
+@dataclass(frozen=True)
+class Profiled:
+    """Kernels that were timed here. Nodes that share one divide it as their rooflines do."""
+
+    peaks: Device
+    kernels: Sequence[MeasuredKernel]
+    method: ClassVar[str] = "measured"
+
+    def times(self, lowered: Lowered, work: Mapping[NodeInstance, OpCounts]) -> Times:
+        rooflines = Roofline(self.peaks).times(lowered, work).by_instance
+        bounds = {instance: timing or Timing(0, 0, 0, 0) for instance, timing in rooflines.items()}
+        inside: defaultdict[Node, list[NodeInstance]] = defaultdict(list)
+        for instance in work:
+            inside[instance.outermost].append(instance)
+        spent = dict.fromkeys(work, 0.0)
+        for kernel in self.kernels:
+            weights = {i: bounds[i].total_ns + 1 for node in kernel.nodes for i in inside[node]}
+            whole = sum(weights.values())
+            for instance, weight in weights.items():
+                spent[instance] += kernel.ns * weight / whole
+        return Times({i: bounds[i]._replace(total_ns=ns) for i, ns in spent.items()})

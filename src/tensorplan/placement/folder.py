@@ -20,11 +20,13 @@ from tensorplan.errors import (
 from tensorplan.files import Chunk, holds, map_file, write_atomically
 from tensorplan.ir import UNKNOWN, Dim, DType, Fact, Model, Value
 from tensorplan.ir.dims import parse
+from tensorplan.placement.engine import Engine
 from tensorplan.placement.extraction import piece_models
 from tensorplan.placement.plan import Plan
 from tensorplan.records import Record
 
 PLAN_VERSION = 1
+TUNED_PLAN_VERSION = 2  # its pieces have engines, which a reader of version 1 would ignore
 PLAN_FILE = "plan.json"
 _DRAFT = ".plan-draft-"
 _PIECE = re.compile(r"piece-\d+-(host|delegate)(\..*)?")
@@ -35,6 +37,7 @@ class StoredPiece(NamedTuple):
     path: Path
     delegated: bool = False
     planned_ms: float = 0  # 0 where the plan has no time for it
+    engine: Engine | None = None  # that it was tuned for
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,11 @@ class StoredPlan:
     pieces: list[StoredPiece]
     optional: frozenset[str] = frozenset()  # inputs that have a default
     values: Mapping[str, object] = field(default_factory=dict)  # pinned when it was planned
-    delegate: str = ""  # empty for a lone model
+    delegate: str = ""  # empty for a lone model, tuned or not
     backend: str | None = None
     provider: str | None = None
+    max_error: float | None = None  # by which a tuned plan may differ from its original
+    processor: str = ""  # that it was tuned on
 
 
 def piece_files(plan: Plan) -> list[str]:
@@ -58,19 +63,25 @@ def piece_files(plan: Plan) -> list[str]:
 
 
 def write_plan(plan: Plan, document: Mapping[str, Any], folder: Path) -> None:
+    write_folder(piece_models(plan), document, folder, Path(plan.loaded.model.origin))
+
+
+def write_folder(
+    models: Iterable[Model], document: Mapping[str, Any], folder: Path, source: Path
+) -> None:
     """At every moment, plan.json names a whole plan: the old one, or the new one.
 
     The new pieces want the old ones' names. So they are written into a hidden folder, and
     plan.json names them there while they are copied into place.
     """
-    old = _old_files(folder, Path(plan.loaded.model.origin))
+    old = _old_files(folder, source)
     folder.mkdir(parents=True, exist_ok=True)
     draft, index = Path(mkdtemp(dir=folder, prefix=_DRAFT)), folder / PLAN_FILE
     moved = [{**piece, "file": f"{draft.name}/{piece['file']}"} for piece in document["pieces"]]
     interim = [json.dumps({**document, "pieces": moved}).encode()]
     try:
-        for model, file in zip(piece_models(plan), piece_files(plan), strict=True):
-            model.dialect.write(model, draft / file)
+        for model, piece in zip(models, document["pieces"], strict=True):
+            model.dialect.write(model, draft / piece["file"])
         if index.exists():
             write_atomically({index: interim})
         for path in old:
@@ -87,6 +98,13 @@ def write_plan(plan: Plan, document: Mapping[str, Any], folder: Path) -> None:
 
 def _contents(path: Path) -> Iterator[Chunk]:
     yield map_file(path)
+
+
+def check_writable(folder: Path, source: Path) -> None:
+    """Raises now what `write_folder` would raise later, and leaves nothing behind."""
+    _old_files(folder, source)
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    Path(mkdtemp(dir=nearest, prefix=_DRAFT)).rmdir()
 
 
 def _old_files(folder: Path, source: Path) -> list[Path]:
@@ -123,7 +141,7 @@ def read_plan(path: Path) -> StoredPlan:
         record = Record.of_json(path)
         for key, kind in (("version", int), ("inputs", list), ("outputs", list), ("pieces", list)):
             record.get(key, kind)
-        record.version(PLAN_VERSION)
+        record.version(TUNED_PLAN_VERSION)
         inputs = {table.get("name", str): table for table in record.tables("inputs")}
         given = set(inputs)
         pieces = [_piece(table, path.parent, given) for table in record.tables("pieces")]
@@ -131,7 +149,7 @@ def read_plan(path: Path) -> StoredPlan:
             raise record.misfit("pieces", "is empty")
         outputs = record.items("outputs", str)
         _check_given(record, "outputs", outputs, given)
-        delegate = record.table("delegate")
+        delegate, is_tuned = record.table("delegate"), pieces[0].engine is not None
         return StoredPlan(
             list(map(_input, inputs.values())),
             outputs,
@@ -142,9 +160,11 @@ def read_plan(path: Path) -> StoredPlan:
                 for name, table in inputs.items()
                 if "value" in table
             },
-            delegate.get("name", str, "") or "the delegate",
+            delegate.get("name", str, "") or ("" if is_tuned else "the delegate"),
             delegate.get("backend", str, "") or None,
             delegate.get("provider", str, "") or None,
+            record.number("max_error", or_zero=True) if "max_error" in record else None,
+            record.get("processor", str, ""),
         )
 
 
@@ -169,7 +189,8 @@ def _piece(record: Record, folder: Path, given: set[str]) -> StoredPiece:
         raise record.misfit("outputs", f"has '{min(stray)}', which '{file}' does not give")
     _check_given(record, "inputs", read, given)
     given.update(made)
-    return StoredPiece(model, path, delegated, record.number("latency_ms", 0, or_zero=True))
+    engine = Engine.read(record.table("engine")) if "engine" in record else None
+    return StoredPiece(model, path, delegated, record.number("latency_ms", 0, or_zero=True), engine)
 
 
 def _check_given(record: Record, key: str, names: Iterable[str], given: set[str]) -> None:

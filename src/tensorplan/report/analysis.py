@@ -10,12 +10,14 @@ from rich.text import Text
 
 from tensorplan.cost.costs import Costs, CostTotals, NodeCost
 from tensorplan.cost.summary import Summary, summary_of
+from tensorplan.cost.timing import Profiled
 from tensorplan.ir import UNKNOWN, Dim
 from tensorplan.ir.dims import typical
 from tensorplan.lowering.graph import outermost
 from tensorplan.report import text
 from tensorplan.report.documents import Json, as_json, document, milliseconds, symbol_table
 from tensorplan.report.measurement import (
+    best_known,
     measured_advice,
     measured_caption,
     measured_figures,
@@ -88,7 +90,7 @@ def analysis_page(costs: Costs, measured: Measurement | None) -> Group:
         (h.label, f"{h.figure} {h.caption}{h.detail}") for h in headlines(costs, summary, measured)
     ]
     rows = [("Inputs", inputs_text(costs)), *figures, ("Coverage", coverage_text(costs))]
-    by_op, by_node = _rankings(costs)
+    by_op, by_node = _rankings(best_known(costs, measured))
     by_op = (measured and measured_section(costs, measured)) or by_op
     notes = list(advice(costs, summary, measured))
     return page([title, facts(rows)], stages_section(costs), by_op, by_node, notes)
@@ -166,7 +168,8 @@ def _rankings(costs: Costs) -> Iterator[list[RenderableType]]:
         share = "" if summed.latency_ns is None else f"{summed.latency_ns / whole:.0%}"
         return [*shown, text.duration(summed.latency_ns), share, summed.bound or ""]
 
-    headings = ["MACs", "Traffic", *(["Time", "Share", "Bound"] if whole else [])]
+    time = "Measured" if isinstance(costs.target.time, Profiled) else "Time"
+    headings = ["MACs", "Traffic", *([time, "Share", "Bound"] if whole else [])]
     ops = nlargest(_ROWS_SHOWN, costs.by_op.items(), lambda e: weight(e[1].latency_ns, e[1].ops))
     yield [
         table(["Op type", "Nodes", *headings], ([op, f"{s.nodes:,}", *cells(s)] for op, s in ops))

@@ -9,6 +9,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from tensorplan.cost.costs import Costs
+from tensorplan.cost.timing import Profiled
 from tensorplan.report import text
 from tensorplan.report.documents import milliseconds
 from tensorplan.report.terminal import line, table
@@ -24,15 +25,22 @@ class _Pair(NamedTuple):
     measured_ns: float | None
 
 
+def best_known(costs: Costs, measured: Measurement | None) -> Costs:
+    """With each node's measured time in place of its estimate, where there is one."""
+    if not (measured and measured.kernels):
+        return costs
+    return costs.timed_by(Profiled(costs.target.peaks, measured.kernels))
+
+
 def _pairs(costs: Costs, measured: Measurement) -> dict[str, _Pair]:
     """By op type, the longest first."""
-    if not measured.by_op:
+    if not measured.kernels:
         return {}
     if costs.prediction:
         estimates = _summed((kernel.op, kernel.ns) for kernel in costs.prediction.kernels)
     else:
         estimates = _summed((op, summed.latency_ns) for op, summed in costs.by_op.items())
-    times = _summed((op, spent.ns) for op, spent in measured.by_op.items())
+    times = _summed((kernel.op, kernel.ns) for kernel in measured.kernels)
     pairs = {op: _Pair(estimates.get(op), times.get(op)) for op in times | estimates}
     return dict(sorted(pairs.items(), key=lambda entry: -max(ns or 0 for ns in entry[1])))
 
@@ -88,7 +96,7 @@ def measured_advice(costs: Costs, measured: Measurement) -> Iterator[Text]:
     runtime = measured.runtime
     if runtime.is_noisy:
         yield line(f"This machine is noisy: the runs varied by {runtime.noise:.0%}.", "yellow")
-    if not measured.by_op:
+    if not measured.kernels:
         yield line(f"Only the total was measured: {runtime.name} gives no time by op.", "dim")
     if not measured.is_of_device:
         yield line(

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplan.analyses.liveness import last_uses
-from tensorplan.errors import TensorplanError, blaming, option
+from tensorplan.cost.host import processor_name
+from tensorplan.errors import TensorplanError, blaming, option, warn
 from tensorplan.placement.folder import StoredPiece, StoredPlan
 from tensorplan.runtime.backends import Options, RunError, Session, Tensors, open_file, own_backend
 
@@ -17,7 +18,7 @@ _MAX_THREAD_POOLS = 32
 
 
 class OpenPiece(NamedTuple):
-    """A piece, opened."""
+    """A piece with the session that runs it."""
 
     piece: StoredPiece
     session: Session
@@ -77,6 +78,11 @@ def _check_outputs(stage: OpenPiece, tensors: Tensors) -> None:
 
 def open_plan(plan: StoredPlan, backend: str | None, options: Options) -> Runner:
     """`backend` and `options.provider`, if given, are where the delegated pieces must run."""
+    if plan.processor and plan.processor != processor_name():
+        warn(
+            f"this plan was tuned on another processor ({plan.processor}); "
+            "its speed and its error may differ here"
+        )
     options = replace(options, takes_turns=len(plan.pieces) > 1)
     # ONNX Runtime starts threads for each session. Its one shared pool would be forced on every
     # other session in the process too, so the lighter pieces run on the calling thread instead.
@@ -86,6 +92,8 @@ def open_plan(plan: StoredPlan, backend: str | None, options: Options) -> Runner
         if piece.path not in heaviest and own_backend(piece.model) == "onnxruntime":
             options = replace(options, threads=1)
         on_cpu = replace(options, provider=None)
+        if piece.engine and not piece.delegated:
+            return _opened(piece, piece.engine.backend, on_cpu.tuned(piece.engine))
         if not piece.delegated:
             return _opened(piece, None, on_cpu)
         if backend or options.provider:

@@ -1,11 +1,17 @@
-"""How long a call takes once it has settled. Calibration and `--measure` both time this way."""
+"""How long a call takes once it has settled, alone or in turns with others."""
 
 from collections.abc import Callable, Sequence
 from statistics import median, quantiles
-from time import perf_counter_ns
+from time import perf_counter_ns, sleep
+from typing import NamedTuple
+
+import psutil
 
 from tensorplan.cost.host import usable_cores
 
+_TURN_S = 0.03
+_REST_S = 0.02  # for an engine's idle threads to stop spinning
+_BUSY_CORES = 0.25  # of other programs' work, for each core that the machine has
 _WARM_UPS = 2  # ONNX Runtime plans its memory on the first run, and touches it on the second
 _WARM_UP_SHARE = 0.25
 
@@ -39,3 +45,41 @@ def _repeated(call: Callable[[], object], seconds: float, runs: int) -> list[int
         now = perf_counter_ns()
         times.append(now - start)
     return times
+
+
+class Turns(NamedTuple):
+    """The times of calls that took turns, so that all met the same spells of a machine."""
+
+    rounds: list[list[float]]  # each has a time for each call, in nanoseconds
+    is_busy: bool  # other programs were at work meanwhile
+
+    def ns(self, call: int) -> float:
+        return median(times[call] for times in self.rounds)
+
+    def speedup(self, call: int, over: int = 0) -> float:
+        return median(times[over] / times[call] for times in self.rounds)
+
+
+def in_turns(calls: Sequence[Callable[[], object]], seconds: float, rounds: int) -> Turns:
+    """At least `rounds` rounds, for at least `seconds`. Every other one is in reverse order."""
+    for call in calls:
+        _repeated(call, 0, _WARM_UPS)
+    timed: list[list[float]] = []
+    start_ns, others_s = perf_counter_ns(), _others_cpu_s()
+    while len(timed) < rounds or perf_counter_ns() - start_ns < seconds * 1e9:
+        step = -1 if len(timed) % 2 else 1
+        timed.append([_turn_ns(call) for call in calls[::step]][::step])
+    cores = (_others_cpu_s() - others_s) / (perf_counter_ns() - start_ns) * 1e9
+    return Turns(timed, cores > _BUSY_CORES * (psutil.cpu_count() or 1))
+
+
+def _turn_ns(call: Callable[[], object]) -> float:
+    sleep(_REST_S)
+    return median(_repeated(call, _TURN_S, 1))
+
+
+def _others_cpu_s() -> float:
+    """The processor time that all but this process have taken, a hypervisor's other guests too."""
+    machine, own = psutil.cpu_times(), psutil.Process().cpu_times()
+    working = sum(getattr(machine, kind, 0.0) for kind in ("user", "nice", "system", "steal"))
+    return float(working - own.user - own.system)

@@ -16,6 +16,7 @@ from tensorplan.placement.folder import StoredPlan
 from tensorplan.runtime.arrays import fitted, shapes_of
 from tensorplan.runtime.backends import Options, RunError, Tensors, opened
 from tensorplan.runtime.comparing import Difference, differences
+from tensorplan.runtime.distances import distance
 from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.runner import OpenPiece, Runner
 from tensorplan.runtime.tolerances import (
@@ -110,15 +111,26 @@ def timed(runner: Runner, feeds: Tensors, runs: int) -> tuple[Tensors, list[floa
 
 
 def checked(
-    whole: Model, reference: str, feeds: Tensors, outputs: Tensors, take: int | None = None
+    whole: Model,
+    reference: str,
+    feeds: Tensors,
+    outputs: Tensors,
+    take: int | None = None,
+    max_error: float | None = None,
 ) -> Check:
-    """Compares with the whole model on the CPU, in its format's own runtime."""
+    """Compares with the whole model on the CPU, in its format's own runtime.
+
+    A tuned plan has a `max_error`, and is held to that as a relative L2 distance.
+    """
     own = {value.name: feeds[value.name] for value in whole.graph.inputs if value.name in feeds}
     with (
         blaming(f"checking against {reference}"),
         opened(whole, None, Options(take=take)) as session,
     ):
         expected = session(own)
+    if max_error is not None:
+        gaps = [Difference(n, distance(y, outputs.get(n)), max_error) for n, y in expected.items()]
+        return Check(reference, gaps, shapes_of(own))
     tolerances = tolerances_of(whole)
     check = Check(reference, differences(expected, outputs, tolerances), shapes_of(own))
     if not check.mismatches:

@@ -21,6 +21,7 @@ from tensorplan.cost.host import usable_cores
 from tensorplan.cpus import usable_cpus
 from tensorplan.errors import TensorplanError, UsageError, no_such
 from tensorplan.ir import Model, Node
+from tensorplan.placement.engine import Engine
 
 Tensors: TypeAlias = Mapping[str, Any]  # arrays, or lists of them for sequences
 
@@ -40,6 +41,18 @@ class Options:
     takes_turns: bool = False  # other sessions run between its calls, so it must leave them room
     take: int | None = None  # of a pipeline's elements; None is all
     is_compared: bool = False  # its outputs will be checked, so float32 must not run as TF32
+    precision: str | None = None  # "bfloat16" or "float16", in which OpenVINO is to run float32
+    keeps_layout: bool = False  # ONNX Runtime is not to interleave the channels of images
+
+    def tuned(self, engine: Engine) -> "Options":
+        """With an engine's settings. Threads that were asked for stand."""
+        return replace(
+            self,
+            threads=self.threads or min(engine.threads, usable_cpus()),
+            optimize=engine.optimize,
+            precision=engine.precision,
+            keeps_layout=engine.keeps_layout,
+        )
 
 
 class Session(Protocol):

@@ -26,13 +26,21 @@ def open(model: Model, path: Path, options: Options) -> Session:
     return run
 
 
-def start(path: Path, options: Options, trace: Path | None = None) -> Any:
-    """The engine's own session. With `trace`, it profiles into files whose names start so."""
+def start(
+    path: Path, options: Options, trace: Path | None = None, fused: Path | None = None
+) -> Any:
+    """The engine's own session.
+
+    With `trace`, it profiles into files whose names start so. To `fused` it writes the graph that
+    it runs.
+    """
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = _FATAL
     settings.intra_op_num_threads = options.threads or 0
+    if options.keeps_layout:
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     if not options.optimize:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # A product with packed weights sums in another order than one whose weights are computed.
@@ -44,6 +52,10 @@ def start(path: Path, options: Options, trace: Path | None = None) -> Any:
         settings.add_session_config_entry("session.force_spinning_stop", "1")
     if trace:
         settings.enable_profiling, settings.profile_file_prefix = True, str(trace)
+    if fused:
+        settings.optimized_model_filepath = str(fused)
+        weights = "session.optimized_model_external_initializers_file_name"
+        settings.add_session_config_entry(weights, f"{fused.name}.data")
     provider = _provider(options.provider or "CPU", onnxruntime.get_available_providers())
     flags = {"use_tf32": 0} if options.is_compared and provider.startswith("CUDA") else {}
     session = onnxruntime.InferenceSession(

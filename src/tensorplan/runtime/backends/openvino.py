@@ -14,18 +14,13 @@ from tensorplan.ir import Model, Node, Value
 from tensorplan.runtime.backends import Options, RunError, Session, Tensors
 
 FORMATS = ("onnx", "tflite", "tensorflow")
+_PRECISIONS = {"bfloat16": "bf16", "float16": "f16"}
 _CONVERTER = "openvino.tools.ovc"
 _UNCONVERTED = re.compile("FrameworkNode|NotSupported")
 
 
 def open(model: Model, path: Path, options: Options) -> Session:
-    device = _device(options)
-    settings: dict[str, object] = {"EXECUTION_MODE_HINT": "ACCURACY"}  # or it may use 16-bit floats
-    if device == "CPU":
-        settings["INFERENCE_NUM_THREADS"] = options.threads or 0
-        if options.takes_turns:
-            settings["ENABLE_CPU_PINNING"] = False
-    compiled = _core().compile_model(_core().read_model(path), device, settings)
+    compiled = compile_file(path, options)
     request = compiled.create_infer_request()
     inputs = _ports(compiled.inputs, [value for value in model.graph.inputs if not value.data])
     outputs = _ports(compiled.outputs, model.graph.outputs)
@@ -40,6 +35,34 @@ def open(model: Model, path: Path, options: Options) -> Session:
         return {name: results[index] for name, index in outputs.items()}
 
     return run
+
+
+def compile_file(path: Path, options: Options, **settings: object) -> Any:
+    device = _device(options)
+    settings |= precision_settings(options.precision)
+    if device == "CPU":
+        settings["INFERENCE_NUM_THREADS"] = options.threads or 0
+        if options.takes_turns:
+            settings["ENABLE_CPU_PINNING"] = False
+    return _core().compile_model(_core().read_model(path), device, settings)
+
+
+def precision_settings(precision: str | None) -> dict[str, str]:
+    """By default OpenVINO would use 16-bit floats wherever the processor has them."""
+    if precision:
+        return {"INFERENCE_PRECISION_HINT": _PRECISIONS[precision]}
+    return {"EXECUTION_MODE_HINT": "ACCURACY"}
+
+
+def narrow_floats() -> list[str]:
+    """Those that this CPU has instructions for."""
+    offered = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return [name for name, word in (("bfloat16", "BF16"), ("float16", "FP16")) if word in offered]
+
+
+def feeds_by_position(compiled: Any, given: Tensors) -> dict[int, Any]:
+    ports = enumerate(compiled.inputs)
+    return {at: _plain(given[name]) for at, port in ports for name in _names(port) & set(given)}
 
 
 def _plain(tensor: Any) -> Any:

@@ -1,0 +1,44 @@
+"""What errors on some samples say about other inputs."""
+
+from collections.abc import Callable, Sequence
+from math import exp, inf, log, sqrt
+from statistics import fmean, stdev
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import stdtrit
+
+from tensorplan.runtime.backends import Tensors
+from tensorplan.runtime.distances import arrays_in, distance
+
+Metric: TypeAlias = Callable[[Tensors, Tensors], float]
+"""The error of one sample, from the original's outputs and a candidate's."""
+
+ROUNDING = 1e-4  # what float32 is allowed, for sums in another order
+_CONFIDENCE = 0.99
+_FAINT = 1e-3
+
+
+def expected_bound(errors: Sequence[float]) -> float:
+    """An error that 99 in 100 fresh samples stay within, if errors are log-normal."""
+    worst = max(errors)
+    if not (0 < worst < inf and errors[1:]):
+        return worst
+    logs = [log(max(error, worst / 4)) for error in errors]  # small errors say nothing of large
+    quantile = float(stdtrit(len(logs) - 1, _CONFIDENCE))
+    return max(worst, exp(fmean(logs) + quantile * stdev(logs) * sqrt(1 + 1 / len(logs))))
+
+
+def telling_error(first: Tensors, second: Tensors, computed: Sequence[str]) -> float:
+    """The largest error that means something, by the outputs of two seeded samples.
+
+    An error as large as the outputs' own difference could hide a model that ignores its inputs.
+    Outputs that are all but zero show only that noise is not what the model looks for.
+    """
+    for name in computed:
+        floats = [
+            array for array in arrays_in(first[name]) if array.dtype.kind == "f" and array.size
+        ]
+        if floats and not any(np.abs(array).mean() > _FAINT for array in floats):
+            return 0
+    return min((distance(first[name], second[name]) / 2 for name in computed), default=0.0)

@@ -1,0 +1,215 @@
+"""Judging candidates one after another, and keeping the best.
+
+Engines run in a child process, so that one that crashes costs only its candidate. At most two
+sessions are open: the leader's, and that of the candidate which is timed in turns with it.
+"""
+
+import pickle
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from math import inf
+from pathlib import Path
+from time import monotonic
+
+from tensorplan import formats
+from tensorplan.errors import holding_warnings
+from tensorplan.formats.footprint import bytes_on_disk
+from tensorplan.ir import Model
+from tensorplan.runtime.backends import Options, RunError, Tensors
+from tensorplan.runtime.distances import relative_distance
+from tensorplan.runtime.isolated import IsolatedSession
+from tensorplan.tuning.accuracy import Metric, expected_bound
+from tensorplan.tuning.candidates import Candidate, Goal
+from tensorplan.tuning.samples import FEW, Samples
+
+MARGIN = 1.02  # speeds that differ by less are taken to be the same
+_RACE_S, _ROUNDS = 0.6, 3
+_CLOSE = 1.12  # a race that is closer than this is run again, for longer
+_SHARE_FOR_ERRORS = 1 / 100  # of the search's time, for one candidate on one kind of sample
+_MOST_SAMPLES = 64
+
+
+class OutOfTime(Exception):
+    """The search must end now if it is to end in time."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    goal: Goal
+    max_error: float
+    metric: Metric
+    seconds: float
+    threads: int | None
+    backends: Sequence[str]
+    show: Callable[[str, float | None], None]
+
+
+class Contest:
+    def __init__(self, terms: Terms, folder: Path) -> None:
+        self.terms, self.limit = terms, terms.max_error
+        self.candidates: list[Candidate] = []
+        self.is_busy = False
+        self.original_ns = 0.0
+        self._folder, self._serial, self._start = folder, count(), monotonic()
+        self._longest_s = 0.0  # that a candidate has taken
+        self._sessions: dict[Candidate, IsolatedSession] = {}
+        self._expected: dict[int, Path] = {}  # by the sample's id; outputs may be large
+
+    def open_with(self, original: Candidate, model: Model, samples: Samples) -> None:
+        """Runs the original, on as many samples as there will be time to run candidates on."""
+        self.original = self.leader = original
+        session = self._sessions[original] = self.session(model, original)
+        self.terms.show("running the original", 0)
+        first = session(samples.fitted[0])
+        start = monotonic()
+        self.is_repeatable = relative_distance(first, session(samples.fitted[0])) < 1e-5
+        self.run_s = monotonic() - start
+        self.original_ns = self.run_s * 1e9
+        affordable = int(self.terms.seconds * _SHARE_FOR_ERRORS / self.run_s)
+        self.samples = samples.at_most(min(max(affordable, FEW), _MOST_SAMPLES))
+        for sample in (*self.samples.fitted, *self.samples.held_out):
+            path = self._expected[id(sample)] = self._folder / f"outputs-{next(self._serial)}"
+            path.write_bytes(pickle.dumps(session(sample), pickle.HIGHEST_PROTOCOL))
+        original.error, original.bound, original.speedup, original.is_held_out = 0, 0, 1, True
+        self.candidates.append(original)
+
+    def expected(self, sample: Tensors) -> Tensors:
+        """The original's outputs."""
+        outputs: Tensors = pickle.loads(self._expected[id(sample)].read_bytes())
+        return outputs
+
+    # Time
+
+    @property
+    def spent_s(self) -> float:
+        return monotonic() - self._start
+
+    @property
+    def left_s(self) -> float:
+        """Less what the last race will take."""
+        return self.terms.seconds - self.spent_s - self._longest_s
+
+    def announce(self, step: str, needed_s: float = 0) -> None:
+        if self.left_s < needed_s:
+            raise OutOfTime
+        best = (
+            f" (best so far: {self.leader.speedup:.2f}x)"
+            if self.leader is not self.original
+            else ""
+        )
+        self.terms.show(step + best, min(self.spent_s / self.terms.seconds, 1))
+
+    # Files
+
+    def saved(self, model: Model) -> tuple[Path, Model]:
+        """The model's file, and the model as it reads from there, with no weights in memory."""
+        path = self._folder / str(next(self._serial)) / f"model{model.dialect.suffix}"
+        path.parent.mkdir()
+        model.dialect.write(model, path)
+        with holding_warnings():
+            return path, formats.load(str(path), model.signature)
+
+    @contextmanager
+    def passing(self, model: Model) -> Iterator[tuple[Path, Model]]:
+        """`saved`, for a model whose file is needed afterwards only if it takes the lead."""
+        path, loaded = self.saved(model)
+        try:
+            yield path, loaded
+        finally:
+            if path != self.leader.path:
+                shutil.rmtree(path.parent, ignore_errors=True)
+
+    @staticmethod
+    def session(model: Model, candidate: Candidate) -> IsolatedSession:
+        assert candidate.path
+        engine = candidate.engine
+        return IsolatedSession.of(model, candidate.path, engine.backend, Options().tuned(engine))
+
+    def make_room(self) -> None:
+        """Closes the leader's session, until its next race."""
+        self._sessions[self.leader].close()
+
+    # Judging
+
+    def enter(self, candidate: Candidate, model: Model, *, always_timed: bool = False) -> None:
+        """Measures a candidate. It takes the lead if it is better, and within the error."""
+        self.announce(f"trying {candidate.form} on {candidate.engine}", self._longest_s)
+        start, session = monotonic(), self.session(model, candidate)
+        candidate.file_bytes = bytes_on_disk(model)
+        try:
+            self._judge(candidate, session, always_timed)
+        except RunError as error:
+            candidate.failure = str(error).replace(str(candidate.path), "the model")
+        if candidate is not self.leader:
+            session.close()
+        self.candidates.append(candidate)
+        self._longest_s = max(self._longest_s, monotonic() - start)
+
+    def is_within(self, candidate: Candidate) -> bool:
+        return (
+            not candidate.failure and candidate.bound is not None and candidate.bound <= self.limit
+        )
+
+    def _judge(self, candidate: Candidate, session: IsolatedSession, always_timed: bool) -> None:
+        errors = self._errors(session, self.samples.fitted)
+        candidate.error, candidate.bound = max(errors), self._bound(errors)
+        if not (always_timed or self.is_within(candidate)):
+            return
+        lead = self._race(session, self._sessions[self.leader], 1)
+        if 1 / MARGIN < lead < _CLOSE and self.is_within(candidate):
+            lead = self._race(session, self._sessions[self.leader], 2)
+        candidate.speedup = lead * (self.leader.speedup or 1)
+        if not (self.is_within(candidate) and self._is_better(candidate)):
+            return
+        held_out = self._errors(session, self.samples.held_out)
+        candidate.error, candidate.is_held_out = max(held_out), True
+        candidate.bound = self._bound(errors + held_out)
+        if self.is_within(candidate):
+            former = self._sessions[self.leader]
+            self._sessions[candidate], self.leader = session, candidate
+            former.close()
+
+    def _is_better(self, candidate: Candidate) -> bool:
+        speedup, leader = candidate.speedup or 0, self.leader
+        if self.terms.goal is Goal.SPEED:
+            return speedup > MARGIN * (leader.speedup or 1)
+        is_smaller = (candidate.file_bytes or inf) < (leader.file_bytes or inf)
+        return is_smaller and speedup * MARGIN >= 1
+
+    def _errors(self, session: IsolatedSession, samples: Sequence[Tensors]) -> list[float]:
+        """It stops early where a candidate is far off."""
+        errors: list[float] = []
+        for sample in samples:
+            error = self.terms.metric(self.expected(sample), session(sample))
+            errors.append(error if error >= 0 else inf)
+            if errors[1:] and max(errors) > 2 * self.limit:
+                break
+        return errors
+
+    def _bound(self, errors: list[float]) -> float:
+        """Nothing is known of how a metric of the user's own is distributed."""
+        return expected_bound(errors) if self.terms.metric is relative_distance else max(errors)
+
+    def _race(self, session: IsolatedSession, rival: IsolatedSession, length: int) -> float:
+        turns = session.race(rival, self.samples.fitted[0], length * _RACE_S, length * _ROUNDS)
+        self.is_busy |= turns.is_busy
+        if rival is self._sessions[self.original]:
+            self.original_ns = turns.ns(0)
+        return turns.speedup(1)
+
+    def confirm(self) -> None:
+        """Times the leader against the original. So far its lead is a product of several races."""
+        self.terms.show("timing the result against the original", 1)
+        original = self._sessions[self.original]
+        speedup = self._race(self._sessions[self.leader], original, 2)
+        if self.leader is not self.original:
+            self.leader.speedup = speedup
+            if speedup < (1 if self.terms.goal is Goal.SPEED else 1 / MARGIN):
+                self.leader = self.original
+
+    def close(self) -> None:
+        for session in self._sessions.values():
+            session.close()

@@ -1,0 +1,39 @@
+"""The engines on this machine that could run a model."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from tensorplan.errors import no_such
+from tensorplan.ir import Model
+from tensorplan.placement.engine import Engine
+from tensorplan.runtime.backends import openvino, own_backend
+
+
+def backends_for(model: Model, named: Sequence[str] | None) -> list[str]:
+    """Those that are named, or all that are installed."""
+    known = [own_backend(model), "openvino"]
+    for name in named or ():
+        if name not in known:
+            raise no_such(f"backend for {model.dialect.name} models", str(name), known)
+    if named and "openvino" in named:
+        openvino.narrow_floats()  # which says how to install it
+    return [n for n in known if (n in named if named else n != "openvino" or find_spec(n))]
+
+
+def engines_of(backend: str, threads: int, *, may_round: bool) -> list[Engine]:
+    """With its default settings and, if it `may_round`, in each 16-bit float that it has."""
+    narrow = openvino.narrow_floats() if backend == "openvino" and may_round else []
+    return [Engine(backend, threads, precision) for precision in (None, *narrow)]
+
+
+def other_settings(engine: Engine) -> list[Engine]:
+    """Defaults that are slower on some models."""
+    if engine.backend == "onnxruntime":
+        return [engine._replace(keeps_layout=True)]
+    return [engine._replace(optimize=False)] if engine.backend == "litert" else []
+
+
+def other_threads(engine: Engine, cores: int) -> list[Engine]:
+    """A small model may lose more by waking threads than it gains."""
+    counts = {cores, max(cores // 2, 1), max(cores // 4, 1), 1} - {engine.threads}
+    return [engine._replace(threads=count) for count in sorted(counts, reverse=True)]

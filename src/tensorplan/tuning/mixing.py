@@ -1,0 +1,191 @@
+"""The search over precisions: each in all layers, and then the best mixture within the error."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import inf, isfinite, sqrt
+from typing import NamedTuple
+
+from tensorplan.ir import Model
+from tensorplan.runtime.backends import RunError
+from tensorplan.tuning.allocation import Option, allocated
+from tensorplan.tuning.candidates import Candidate, Goal
+from tensorplan.tuning.contest import MARGIN, Contest
+from tensorplan.tuning.layers import Layer, layers_of
+from tensorplan.tuning.narrowing import Mixture, Narrower
+from tensorplan.tuning.observing import observed
+from tensorplan.tuning.precisions import FOR_SIZE, FOR_SPEED, Precision
+from tensorplan.tuning.samples import FEW
+from tensorplan.tuning.surveying import layer_noise, layer_times
+
+_MOST_SURVEYED = 3  # precisions, for one engine
+_MOST_MIXTURES = 5
+_SHARE_FOR_NOISE = 0.45  # of the time that is left
+_FIRST_SHARE = 0.7  # of the room for noise: the bound on errors is above their mean
+_NEAR_THE_LIMIT = 0.93
+_CLEARLY = 1.1  # by more than timings vary
+
+
+class Uniform(NamedTuple):
+    """One precision in every layer that can have it."""
+
+    candidate: Candidate
+    precision: Precision
+    gains: dict[Layer, float]
+
+
+class Mixer:
+    """For one form of the model on one engine, which is `base`."""
+
+    def __init__(self, contest: Contest, base: Candidate, model: Model) -> None:
+        self.base, self._contest, self._model = base, contest, model
+        self.layers = layers_of(model.graph)
+        self.uniform: list[Uniform] = []
+        self.options: defaultdict[Layer, list[Option[Precision]]] = defaultdict(list)
+        self.times: dict[Layer, float] = {}  # in `base`, as shares of the original's time
+        self._narrower = Narrower(model, self.layers, {})
+        self._is_for_speed = contest.terms.goal is Goal.SPEED
+
+    def try_uniform(self) -> None:
+        contest, base = self._contest, self.base
+        if not (precisions := list(self._precisions())):
+            return
+        if self._is_for_speed:
+            owners = {node: layer for layer in self.layers for node in layer.nodes}
+            contest.make_room()
+            nodes = self._model.graph.nodes
+            self.times = layer_times(contest, base, self._model, [*map(owners.get, nodes)])
+            seen = observed(self._model, self.layers, contest.samples.fitted, base.engine.threads)
+            if not seen:
+                return
+            self._narrower = Narrower(self._model, self.layers, seen)
+        for precision in precisions:
+            if layers := self._worth_trying(precision):
+                self._try_in_all(layers, precision)
+
+    def _precisions(self) -> Iterator[Precision]:
+        """Ranges are fitted only to real samples, as real inputs would overrun those of noise."""
+        kinds, backend = {layer.kind for layer in self.layers}, self.base.engine.backend
+        for precision in FOR_SPEED if self._is_for_speed else FOR_SIZE:
+            is_fast = backend in precision.speeds_up or not self._is_for_speed
+            is_sound = not precision.is_calibrated or self._contest.samples.given >= FEW
+            if is_fast and is_sound and kinds.intersection(precision.kinds):
+                yield precision
+
+    def _worth_trying(self, precision: Precision) -> list[Layer]:
+        """None of them if, taking no time at all, they would still leave the leader ahead."""
+        layers = self._narrower.taking(precision)
+        if not (self._is_for_speed and self.times):
+            return layers
+        least = 1 / (self.base.speedup or 1) - sum(self.times.get(layer, 0) for layer in layers)
+        return layers if least * MARGIN < 1 / (self._contest.leader.speedup or 1) else []
+
+    def _try_in_all(self, layers: list[Layer], precision: Precision) -> None:
+        contest, base = self._contest, self.base
+        candidate = Candidate(base.form, base.engine, dict.fromkeys(layers, precision))
+        narrowed = self._narrower.narrowed(candidate.mixture)
+        with contest.passing(narrowed.model) as (candidate.path, model):
+            owners = narrowed.layers
+            del narrowed  # its weights
+            contest.enter(candidate, model, always_timed=True)
+            if candidate.failure:
+                return
+            if not self._is_for_speed:
+                gains = {layer: layer.stored_bytes * (1 - precision.bits / 32) for layer in layers}
+                if (candidate.speedup or 0) * _CLEARLY >= 1:
+                    self.uniform.append(Uniform(candidate, precision, gains))
+            elif (candidate.speedup or 0) > (base.speedup or 1) * MARGIN:
+                times = layer_times(contest, candidate, model, owners)
+                gains = {layer: self.times.get(layer, 0) - times.get(layer, 0) for layer in layers}
+                self.uniform.append(Uniform(candidate, precision, gains))
+
+    @property
+    def potential(self) -> float:
+        """The speed-up, or the bytes saved, if error were no concern."""
+        if self._is_for_speed:
+            return max((each.candidate.speedup or 0 for each in self.uniform), default=0)
+        return max((sum(each.gains.values()) for each in self.uniform), default=0)
+
+    def try_mixtures(self) -> None:
+        contest = self._contest
+        if self._is_for_speed and self.potential < (contest.leader.speedup or 1) * MARGIN:
+            kinds = {each.precision.kinds for each in self.uniform}
+            if len(kinds) < 2:  # or convolutions and products might gain together
+                return
+        surveyed = self._undominated()[:_MOST_SURVEYED]
+        seconds = contest.left_s * _SHARE_FOR_NOISE / (len(surveyed) or 1)
+        for _, precision, gains in surveyed:
+            try:
+                noise = layer_noise(contest, self._narrower, [*gains], precision, seconds)
+            except RunError:
+                continue
+            for layer, gain in self._smoothed(precision, gains).items():
+                self.options[layer].append(Option(precision, gain, noise[layer]))
+        self._search_budgets()
+
+    def _undominated(self) -> list[Uniform]:
+        """Those that no other beats in both gain and error, the most accurate first."""
+
+        def beats(a: Uniform, b: Uniform) -> bool:
+            is_closer = (a.candidate.error or 0) < (b.candidate.error or 0)
+            gains_as_much = sum(a.gains.values()) * _CLEARLY > sum(b.gains.values())
+            return is_closer and gains_as_much and a.gains.keys() >= b.gains.keys()
+
+        left = [b for b in self.uniform if not any(beats(a, b) for a in self.uniform)]
+        return sorted(left, key=lambda each: each.candidate.error or 0)
+
+    def _smoothed(self, precision: Precision, gains: dict[Layer, float]) -> dict[Layer, float]:
+        """Quantized convolutions gain as a chain: one left wide costs two conversions."""
+        if not precision.gives_integers:
+            return gains
+        mean = max(sum(gains.values()), 0) / len(gains)
+        return {layer: max(gain, 0) + mean / 4 for layer, gain in gains.items()}
+
+    def _search_budgets(self) -> None:
+        """The sum of the layers' noise only estimates the error. Each measurement corrects it."""
+        contest, base = self._contest, self.base
+        floor = (base.bound or 0) ** 2
+        room = contest.limit**2 - floor
+        low, high, budget = 0.0, inf, room * _FIRST_SHARE
+        tried: list[Mixture] = [{}, *(each.candidate.mixture for each in self.uniform)]
+        for _ in range(_MOST_MIXTURES):
+            chosen = allocated(self.options, budget)
+            candidate = Candidate(
+                base.form, base.engine, {k: o.precision for k, o in chosen.items()}
+            )
+            noise = sum(option.noise for option in chosen.values())
+            if candidate.mixture in tried:
+                return
+            tried.append(candidate.mixture)
+            with contest.passing(self._narrower.narrowed(candidate.mixture).model) as (
+                candidate.path,
+                model,
+            ):
+                contest.enter(candidate, model)
+            if candidate.bound is None:
+                return
+            if contest.is_within(candidate):
+                low = max(budget, noise)
+                if candidate.bound > contest.limit * _NEAR_THE_LIMIT:
+                    return
+            else:
+                high = noise
+            added = candidate.bound**2 - floor
+            budget = noise * room / added * _NEAR_THE_LIMIT if added > 0 else inf
+            if not low < budget < high:
+                budget = sqrt(low * high) if low and isfinite(high) else 4 * low or high / 4
+
+
+def reasons_to_stay_wide(
+    mixer: Mixer, mixture: Mixture
+) -> Iterator[tuple[Layer, str, float | None]]:
+    """Each layer that a mixture leaves alone, why, and the least error that it would have added."""
+    tried = {layer for each in mixer.uniform for layer in each.gains}
+    for layer in mixer.layers:
+        if layer in mixture:
+            continue
+        if useful := [option for option in mixer.options.get(layer, ()) if option.gain > 0]:
+            yield layer, "sensitive", sqrt(min(option.noise for option in useful))
+        elif layer in mixer.options or layer not in tried:
+            yield layer, "no gain", None
+        else:
+            yield layer, "not measured", None
