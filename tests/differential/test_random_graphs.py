@@ -11,6 +11,10 @@ def test_no_graph_is_changed_or_refused(first, tmp_path):
     assert sum(map(bool, runs)) >= 15
 
 
-@pytest.mark.parametrize("seed", [3742, 5819])
+@pytest.mark.parametrize("seed", [3742, 5819, 102354])
 def test_reshapes_with_a_zero_beside_a_minus_one(seed, tmp_path):
     assert judge(seed, tmp_path, verify=True)
+
+
+def test_a_pool_whose_last_window_onnx_miscounts(tmp_path):
+    assert judge(100905, tmp_path, verify=True)

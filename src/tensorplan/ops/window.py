@@ -75,8 +75,18 @@ class Window:
         for size, taps, axis in zip(spatial, kernel, self.axes(kernel), strict=True):
             if self.same:  # ONNX Runtime leaves the dilation out when it pads
                 yield not self.truncates or axis.extent == taps
+            elif self.ceil:
+                # Before opset 22, onnx's inference counts a last window that starts in the padding,
+                # and ONNX Runtime refuses a model that relies on the true size.
+                room = size + axis.before + axis.after - axis.extent
+                is_counted_alike = self._positions(size, axis) == ceil_div(room, axis.stride) + 1
+                yield (
+                    not self.truncates
+                    or is_counted_alike
+                    or axis.after + axis.stride <= axis.extent
+                )
             else:
-                is_plain = not self.truncates or self.ceil or axis.stride == 1
+                is_plain = not self.truncates or axis.stride == 1
                 fits = at_least(size + axis.before + axis.after, axis.extent)
                 yield is_plain or isinstance(size, int) or bool(fits)
 

@@ -6,15 +6,23 @@ from tensorplan.ir import DType, Op
 from tensorplan.kernels.evaluation import evaluate
 from tensorplan.ops.movement import Movement
 from tensorplan.ops.sources import Constant
-from tensorplan.ops.views import View
+from tensorplan.ops.views import Reshape, View
 from tensorplan.rewrite.rewriter import Match, Rewriter
 from tensorplan.rewrite.rule import Replacement, Rounding, rule
+
+
+def _is_refused_target(match: Match[Op]) -> bool:
+    """ONNX Runtime reshapes to a real 0 beside a -1, but only if it cannot see that on loading."""
+    if not (match.output and {0, -1}.issubset(match.result.ints or ())):
+        return False
+    readers = (node.spec for node in match.output.users)
+    return any(isinstance(spec, Reshape) and not spec.zero_copies for spec in readers)
 
 
 @rule(Op, rounding=Rounding.OF_CONSTANTS)
 def fold_shapes(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Replaces shape arithmetic, and other small results that inference knows, by constants."""
-    if match.result.value is None or isinstance(match.spec, Constant):
+    if match.result.value is None or isinstance(match.spec, Constant) or _is_refused_target(match):
         return None
     arrays = [None if fact.dtype.is_container else fact.array() for fact in match.results]
     return arrays if any(array is not None for array in arrays) else None
@@ -26,7 +34,7 @@ def fold_constants(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     spec, results = match.spec, match.results
     if not match.node.inputs or not all(fact.is_static and fact.dtype.bits for fact in results):
         return None
-    if (arrays := rewriter.constant_operands(match)) is None:
+    if _is_refused_target(match) or (arrays := rewriter.constant_operands(match)) is None:
         return None
     dtypes = {fact.dtype for fact in (*match.facts, *results)} - {DType.ABSENT}
     if not isinstance(spec, Movement | View) and not all(dtype.is_native for dtype in dtypes):
