@@ -9,7 +9,7 @@ from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, by_nam
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import Deferred, Result, Transient, result
 from tensorplan.cost.catalog import find_device
-from tensorplan.errors import UsageError, blaming
+from tensorplan.errors import UsageError, blaming, option
 from tensorplan.formats.footprint import require_weights
 from tensorplan.formats.transforms import frozen
 from tensorplan.heap import gc_paused
@@ -64,6 +64,7 @@ def partition(
     strategy: str = "best",
     rewrite_to_fit: bool = False,
     confirm: bool | None = None,
+    measure: bool | None = None,
     pin: Mapping[str, str] | None = None,
     device: DeviceSource = None,
     host: DeviceSource = None,
@@ -77,7 +78,8 @@ def partition(
     `strategy` is "best", the least predicted time, or "all" that is supported. `pin` maps a node,
     an op or a pattern of names to "host" or "delegate". `device` and `host` replace the delegate's
     own profiles. A delegate's compiler is asked about `chip` if it works here; `confirm=True`
-    insists on that, and False uses the table alone. The other arguments are those of `infer`.
+    insists on that, and False uses the table alone. Likewise, `measure` times both sides if they
+    run here. The other arguments are those of `infer`.
     """
     target, whole = find_delegate(delegate), load(model)
     target = target if chip is None else target.for_chip(chip)
@@ -90,6 +92,12 @@ def partition(
         whole = frozen(whole)  # or a SavedModel would be one call
     if not target.is_built_in:
         check_attribute_names(target, whole)
+    if host or device:
+        if measure:
+            raise UsageError(
+                f"{option('measure', True)} times this machine, so it takes no profiles"
+            )
+        measure = False
     # A built-in delegate's profile stands for a class of devices, so its speed is an assumption.
     is_speed_assumed = not device and (target.is_built_in or not target.device)
     device = device or target.device
@@ -100,10 +108,13 @@ def partition(
         find_device(host or target.host, whole),
         find_device(device, whole) if device else None,
         is_speed_assumed,
+        rewrite_to_fit,
+        confirm,
+        measure,
     )
     pins = pins_of(shapes, dims, values, ignore_stored_shapes).resolved(whole.graph.inputs)
     with gc_paused():
-        plan = plan_for(whole, pins, request, rewrite_to_fit=rewrite_to_fit, confirm=confirm)
+        plan = plan_for(whole, pins, request)
         return Partition(
             Deferred(plan_document, plan),
             Deferred(partition_page, plan),

@@ -27,6 +27,11 @@ def configure(parser: ArgumentParser) -> None:
         "if it works here",
     )
     parser.add_argument(
+        "--measure",
+        action=BooleanOptionalAction,
+        help="insist on timing both sides, or never do; by default they are timed if both run here",
+    )
+    parser.add_argument(
         "--strategy",
         choices=("best", "all"),
         default="best",
@@ -59,6 +64,7 @@ def run(arguments: Namespace) -> int:
             arguments.delegate,
             chip=arguments.chip,
             confirm=arguments.confirm,
+            measure=arguments.measure,
             strategy=arguments.strategy,
             rewrite_to_fit=arguments.rewrite_to_fit,
             pin=dict(arguments.pin),

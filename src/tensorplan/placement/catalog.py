@@ -25,7 +25,7 @@ _KEYS = (
     *("dtypes", "max_rank", "max_dim", "static_shapes", "requires", *Limits._fields),
     *("device", "host", "speedup", "link_gb_per_s", "call_us"),
     *("backend", "provider", "ask_backend", "compiler", "chips", "chip"),
-    *("refuses_dynamic_models", "deprecated"),
+    *("runs_here", "refuses_dynamic_models", "deprecated"),
 )
 
 
@@ -52,6 +52,8 @@ def read_delegate(path: Path) -> Delegate:
             raise UsageError("give 'device' or 'speedup', not both")
         if ("provider" in record or "ask_backend" in record) and "backend" not in record:
             raise UsageError("'backend' is missing, which 'provider' and 'ask_backend' need")
+        if "runs_here" in record and "backend" not in record:
+            raise UsageError("'backend' is missing, which 'runs_here' needs")
         delegate = Delegate(
             name=record.get("name", str),
             ops=sorted(
@@ -71,6 +73,7 @@ def read_delegate(path: Path) -> Delegate:
             ask_backend=record.get("ask_backend", bool, False),
             description=record.get("description", str, ""),
             source=record.get("source", str, ""),
+            runs_here=record.get("runs_here", bool, False),
             compiler=record.get("compiler", str, "").lower() or None,
             chips=[chip.strip().lower() for chip in record.items("chips", str)],
             refuses_dynamic_models=record.get("refuses_dynamic_models", bool, False),

@@ -1,12 +1,13 @@
 """How long nodes take on each side, and tensors between them."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 
 from tensorplan.cost.costs import costs_of
 from tensorplan.cost.counting import OpCounts, least_bytes
 from tensorplan.cost.device import Device, roofline
-from tensorplan.cost.timing import Roofline
+from tensorplan.cost.timing import MeasuredKernel, Profiled, Roofline
 from tensorplan.inference import Inference
 from tensorplan.ir import UNKNOWN, Dim, Fact, Node
 from tensorplan.ir.dims import substitute, symbol, symbols
@@ -25,6 +26,7 @@ class CostModel:
         self.host, self.device, self.speedup = host, device, speedup
         self.is_speed_assumed = device is None  # or its profile stands for a class of devices
         self.estimator: str | None = None  # the compiler that gave the delegate's times
+        self.is_measured = False
         self.stand_ins: dict[str, int] = {}  # those that some time rests on
         self.inaccurate: set[Node] = set()  # for want of a shape or a cost rule
         self.missing_peaks: dict[str, set[str]] = {}  # dtypes, by the name of the device
@@ -37,10 +39,12 @@ class CostModel:
 
     @property
     def rests_on_assumed_speed(self) -> bool:
-        return self.is_speed_assumed and not self.estimator
+        return self.is_speed_assumed and not (self.estimator or self.is_measured)
 
     def method(self, device: Device | None) -> str:
         """The source of a side's times. Stand-in sizes are always timed by peak rates."""
+        if self.is_measured:
+            return Profiled.method
         if self.estimator and device is self.device and device is not self.host:
             return COMPILED
         if device is None:
@@ -56,6 +60,15 @@ class CostModel:
         if self.device:
             return on_host, self._node_ns(inference, self.device)
         return on_host, {node: time / self.speedup for node, time in on_host.items()}
+
+    def measured_ns(self, kernels: Sequence[MeasuredKernel]) -> dict[Node, float]:
+        """Each node's share of kernels that were timed here."""
+        costs = costs_of(self._inference, self.host)
+        times: defaultdict[Node, float] = defaultdict(float)
+        for line in costs.timed_by(Profiled(costs.target.peaks, kernels)).lines:
+            times[line.instance.outermost] += line.timing.total_ns if line.timing else 0
+        self.is_measured = True
+        return times
 
     def _node_ns(self, inference: Inference, device: Device) -> dict[Node, float]:
         @cache

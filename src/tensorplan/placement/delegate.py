@@ -54,6 +54,7 @@ class Delegate:
     backend: str | None = None
     provider: str | None = None
     ask_backend: bool = False
+    runs_here: bool = False  # as does the host, so that `partition` measures both
     compiler: str | None = None
     chips: Sequence[str] = ()
     chip: str | None = None

@@ -29,6 +29,14 @@ class Confirmation(NamedTuple):
     skip_reason: str = ""  # if it has not
 
 
+class Race(NamedTuple):
+    """How a plan was timed against the host, on this machine."""
+
+    rounds: int = 0
+    is_busy: bool = False  # other programs were at work meanwhile
+    skip_reason: str = ""  # if it should have been timed, and could not be
+
+
 class Piece(NamedTuple):
     delegated: bool
     nodes: list[Node]  # that run in it, as the model has them
@@ -97,11 +105,16 @@ class Plan:
         float | None
     )  # the delegate's speed over the host's at which offloading gains nothing
     confirmation: Confirmation = Confirmation()  # noqa: RUF009
+    race: Race = Race()  # noqa: RUF009
     steps: Sequence[str] = ()  # what was done to the whole model to make it fit
 
     def running(self, piece: Piece) -> list[Node]:
         """The nodes that run in a piece, after rewrites."""
         return running(piece, self.replacements)
+
+    @property
+    def is_offloaded(self) -> bool:
+        return any(piece.delegated for piece in self.pieces)
 
     @property
     def refused(self) -> list[Node]:

@@ -14,7 +14,7 @@ from tensorplan.placement.fallbacks import fallbacks_of
 from tensorplan.placement.plan import Cut, Piece, Plan, Rewrite, Suggestion
 from tensorplan.placement.problem import Placement, Problem, flipped
 from tensorplan.placement.problem_builder import ProblemBuilder
-from tensorplan.placement.strategies import STRATEGIES, all_supported
+from tensorplan.placement.strategies import STRATEGIES, Strategy, all_supported
 from tensorplan.placement.subsets import Subset
 
 
@@ -29,12 +29,19 @@ class _Choice(NamedTuple):
 
 
 def make_plan(
-    builder: ProblemBuilder, strategy: str, values: Mapping[str, object], *, rewrite_to_fit: bool
+    builder: ProblemBuilder,
+    strategy: str,
+    values: Mapping[str, object],
+    *,
+    rewrite_to_fit: bool,
+    place: Strategy | None = None,
 ) -> Plan:
+    """`place` stands in for the named strategy, to make a plan that it can be compared with."""
     if strategy not in STRATEGIES:
         raise no_such("strategy", strategy, STRATEGIES)
-    plain = _choose(builder, strategy, {})
-    fitted = _with_rewrites(builder, strategy, plain)
+    place = place or STRATEGIES[strategy]
+    plain = _choose(builder, place, {})
+    fitted = _with_rewrites(builder, place, plain)
     problem, placement, fits = fitted if rewrite_to_fit else plain
     if placement is None:
         raise builder.pin_error(problem)
@@ -88,24 +95,24 @@ def _break_even(problem: Problem, placement: Placement | None) -> float | None:
 
 
 def _choose(
-    builder: ProblemBuilder, strategy: str, fits: Mapping[int, DecompositionCost]
+    builder: ProblemBuilder, place: Strategy, fits: Mapping[int, DecompositionCost]
 ) -> _Choice:
     problem = builder.fitted(fits)
     is_possible = not (problem.required & ~problem.allowed).any()
-    return _Choice(problem, STRATEGIES[strategy](problem) if is_possible else None, fits)
+    return _Choice(problem, place(problem) if is_possible else None, fits)
 
 
-def _with_rewrites(builder: ProblemBuilder, strategy: str, plain: _Choice) -> _Choice:
+def _with_rewrites(builder: ProblemBuilder, place: Strategy, plain: _Choice) -> _Choice:
     """The choice with the rewrites that lower its time, or `plain` if none does."""
     if not (fits := builder.fits()):
         return plain
-    choice = _choose(builder, strategy, fits)
+    choice = _choose(builder, place, fits)
     # `best` leaves a node alone where its rewrite does not pay. `all` has to be told, op by op.
     for op in (
-        sorted({builder.nodes[cluster][0].op for cluster in fits}) if strategy == "all" else ()
+        sorted({builder.nodes[cluster][0].op for cluster in fits}) if place is all_supported else ()
     ):
         others = {s: fit for s, fit in choice.fits.items() if builder.nodes[s][0].op != op}
-        choice = min(_choose(builder, strategy, others), choice, key=lambda c: c.total_ns)
+        choice = min(_choose(builder, place, others), choice, key=lambda c: c.total_ns)
     is_used = choice.placement and _rewrites(builder, choice.placement, choice.fits)
     return choice if is_used and choice.total_ns < plain.total_ns else plain
 

@@ -1,11 +1,12 @@
 """From a model and a delegate to a placement problem, with the reason for each refusal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
+from tensorplan.cost.timing import MeasuredKernel
 from tensorplan.errors import UsageError, holding_warnings
 from tensorplan.inference import Inference, Pins, infer
 from tensorplan.inference.assumptions import Assumption, Assumptions
@@ -74,6 +75,11 @@ class ProblemBuilder:
         self._unfittable.update(refusals.keys() & self._refused.keys())
         added = {node: self.by_table.get(node, why) for node, why in refusals.items()}
         self._refused = added | self._refused
+        self._build()
+
+    def retime(self, on_host: Sequence[MeasuredKernel], there: Sequence[MeasuredKernel]) -> None:
+        """Takes times that were measured on each side."""
+        self.host_ns, self._device_ns = map(self.cost_model.measured_ns, (on_host, there))
         self._build()
 
     def _build(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import combinations
 from math import inf
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,10 +25,15 @@ def all_supported(problem: Problem) -> Placement | None:
     return problem.within_limits(problem.allowed, by_size=True)
 
 
+def least_delegated(problem: Problem) -> Placement | None:
+    """Only what is pinned to the delegate."""
+    return problem.within_limits(problem.required)
+
+
 def best(problem: Problem) -> Placement | None:
     """The least predicted time: exact for a small problem, or without calls' cost and limits."""
     cut = minimum_cut(problem, problem.allowed)
-    simple = [problem.within_limits(problem.required), all_supported(problem)]
+    simple = [least_delegated(problem), all_supported(problem)]
     bound = problem.placed(cut)
     first = problem.within_limits(cut)
     if first and first.total_ns == bound.total_ns and not (problem.call_ns and bound.pieces[1:]):
@@ -42,7 +48,8 @@ def best(problem: Problem) -> Placement | None:
     return exhaustive(problem, good)
 
 
-STRATEGIES: dict[str, Callable[[Problem], Placement | None]] = {"all": all_supported, "best": best}
+Strategy: TypeAlias = Callable[[Problem], Placement | None]
+STRATEGIES: dict[str, Strategy] = {"all": all_supported, "best": best}
 
 
 def _time(placement: Placement | None) -> float:

@@ -47,19 +47,19 @@ def headlines(plan: Plan) -> Iterator[tuple[str, str]]:
 
 def _verdict(plan: Plan) -> tuple[str, str]:
     """A verdict needs both sides' speeds. Without the delegate's, the break-even point serves."""
-    is_offloaded = any(piece.delegated for piece in plan.pieces)
-    if not is_offloaded and all(fallback.is_refused for fallback in plan.fallbacks):
+    if not plan.is_offloaded and all(fallback.is_refused for fallback in plan.fallbacks):
         return "Verdict", "stay on the host: it takes no node"
     if plan.cost_model.rests_on_assumed_speed:
         return "Breaks even", _break_even(plan)
-    if not is_offloaded:
+    if not plan.is_offloaded:
         verdict = "stay on the host: no piece would pay"
     elif 0 < plan.planned_ns < plan.host_only_ns:
         verdict = f"offloading pays: {plan.host_only_ns / plan.planned_ns:.2f} times as fast"
     else:
         slower = text.duration(plan.planned_ns - plan.host_only_ns)
         verdict = f"offloading does not pay: {slower} slower"
-    return "Verdict", verdict + ", on nominal figures" * _is_nominal(plan)
+    basis = ", as measured" if plan.race.rounds else ", on nominal figures" * _is_nominal(plan)
+    return "Verdict", verdict + basis
 
 
 def _break_even(plan: Plan) -> str:
@@ -77,8 +77,7 @@ def _confirmation(plan: Plan) -> Iterator[tuple[str, str]]:
         yield "Compiler", f"not confirmed, so this is from a table: {skip_reason}"
     elif compiler:
         target = f"{compiler} for {chip}" if chip else compiler
-        is_offloaded = any(piece.delegated for piece in plan.pieces)
-        outcome = "compiles each delegated piece whole" if is_offloaded else "was asked"
+        outcome = "compiles each delegated piece whole" if plan.is_offloaded else "was asked"
         yield "Compiler", f"confirmed: {target} {outcome}"
     if estimates := [piece.estimate for piece in plan.pieces if piece.estimate]:
         yield (
@@ -92,6 +91,8 @@ def _confirmation(plan: Plan) -> Iterator[tuple[str, str]]:
 def _basis(plan: Plan) -> str:
     cost_model, delegate = plan.cost_model, plan.delegate
     device, host = cost_model.device, cost_model.host
+    if plan.race.rounds:
+        return f"{plan.race.rounds} rounds on this machine, in which the plans took turns"
     if cost_model.estimator:
         side = f"{cost_model.estimator} (its estimate)"
     elif device:
@@ -148,6 +149,10 @@ def _fallbacks(plan: Plan) -> list[RenderableType]:
 def advice(plan: Plan) -> Iterator[RenderableType]:
     if plan.delegate.deprecated:
         yield line(f"{plan.delegate.deprecated}.", "yellow")
+    if plan.race.skip_reason:
+        yield line(f"Nothing was measured: {plan.race.skip_reason}", "yellow")
+    if plan.race.is_busy:
+        yield line("Other programs were at work meanwhile, so these times may be off.", "yellow")
     if suggestion := plan.suggestion:
         yield line(
             f"--rewrite-to-fit would give {text.duration(suggestion.planned_ns)} in "
@@ -159,6 +164,8 @@ def advice(plan: Plan) -> Iterator[RenderableType]:
     if flags := [f"--dim {name}={size}" for name, size in plan.cost_model.stand_ins.items()]:
         supposed = text.first_few(flags, _MAX_FLAGS_SHOWN, " ")
         yield line(f"Dims are open, so the figures suppose {supposed}. Give yours.", "yellow")
+    if plan.race.rounds:
+        return
     for name, dtypes in plan.cost_model.missing_peaks.items():
         yield from missing_peaks_advice(name, dtypes)
     if inaccurate := len(plan.cost_model.inaccurate):

@@ -7,10 +7,12 @@ from math import isfinite
 import numpy as np
 
 from tensorplan.cost.device import Device
+from tensorplan.cost.timing import Profiled
 from tensorplan.ir import Node, Value
 from tensorplan.placement.cost_model import COMPILED, CostModel
 from tensorplan.placement.extraction import declared_type
-from tensorplan.placement.folder import PLAN_VERSION, piece_files
+from tensorplan.placement.folder import PLAN_VERSION, TUNED_PLAN_VERSION, piece_files
+from tensorplan.placement.hosting import host_engine
 from tensorplan.placement.plan import Estimate, Plan, Rewrite
 from tensorplan.report.cures import cures
 from tensorplan.report.documents import Json, as_json, document, milliseconds, tensor
@@ -71,9 +73,10 @@ def plan_document(plan: Plan) -> Json:
     totals = plan.host_only_ns, plan.all_supported_ns, plan.planned_ns
     supposed = PlanLatency(*map(milliseconds, totals))
     assumed = {"dims": cost_model.stand_ins, "latency_ms": as_json(supposed)}
+    engine = host_engine(delegate) if plan.race.rounds else None  # the plan runs as it was timed
     link, suggestion = delegate.link_gb_per_s, plan.suggestion
     return document(
-        version=PLAN_VERSION,
+        version=TUNED_PLAN_VERSION if engine else PLAN_VERSION,
         model=model.origin,
         format=model.dialect.name,
         strategy=plan.strategy,
@@ -92,6 +95,9 @@ def plan_document(plan: Plan) -> Json:
         break_even_speedup=break_even_of(plan),
         confirmed_by=plan.confirmation.compiler,
         unconfirmed=plan.confirmation.skip_reason or None,
+        measured={"rounds": plan.race.rounds, "busy": plan.race.is_busy}
+        if plan.race.rounds
+        else None,
         estimates=[
             {"piece": index, **_estimate(piece.estimate)}
             for index, piece in enumerate(plan.pieces)
@@ -101,7 +107,10 @@ def plan_document(plan: Plan) -> Json:
         inaccurate_nodes=len(cost_model.inaccurate),
         inputs=[_input(plan, value) for value in model.graph.inputs],
         outputs=[value.name for value in model.graph.outputs],
-        pieces=list(map(as_json, pieces_of(plan))),
+        pieces=[
+            as_json(piece) | ({"engine": as_json(engine)} if engine and not piece.delegated else {})
+            for piece in pieces_of(plan)
+        ],
         cuts=[
             {
                 "piece": cut.piece,
@@ -128,11 +137,12 @@ def plan_document(plan: Plan) -> Json:
 
 def _side(cost_model: CostModel, device: Device | None) -> Json:
     name = device.name if device else f"{cost_model.speedup:g} times the host's speed"
-    if cost_model.method(device) == COMPILED:
-        return {"name": cost_model.estimator, "method": COMPILED, "source": "", "missing_peaks": []}
+    if (method := cost_model.method(device)) in (COMPILED, Profiled.method):
+        name = cost_model.estimator or "this machine"
+        return {"name": name, "method": method, "source": "", "missing_peaks": []}
     return {
         "name": name,
-        "method": cost_model.method(device),
+        "method": method,
         "source": device.source if device else "",
         "missing_peaks": sorted(cost_model.missing_peaks.get(name, ())),
     }

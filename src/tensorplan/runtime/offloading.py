@@ -3,10 +3,18 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from tensorplan.cost.device import Device
-from tensorplan.errors import CheckError, UsageError, holding_warnings, option, warn
+from tensorplan.errors import (
+    CheckError,
+    TensorplanError,
+    UsageError,
+    holding_warnings,
+    option,
+    warn,
+)
+from tensorplan.formats.footprint import require_weights
 from tensorplan.inference import Pins
 from tensorplan.inference.result import infer_for_any_size
 from tensorplan.ir import Model
@@ -15,12 +23,14 @@ from tensorplan.placement.delegate import Delegate
 from tensorplan.placement.fitting import RULES, fitting_rule
 from tensorplan.placement.fitting.goal import Goal
 from tensorplan.placement.pinning import matching_pins
-from tensorplan.placement.plan import Confirmation, Plan, Suggestion
+from tensorplan.placement.plan import Confirmation, Plan, Race, Suggestion
 from tensorplan.placement.planning import make_plan
 from tensorplan.placement.problem_builder import PINNED, ProblemBuilder, as_loaded
+from tensorplan.placement.strategies import Strategy
 from tensorplan.runtime.asking import backend_refusals
 from tensorplan.runtime.compilers import Compiler, UnavailableError
 from tensorplan.runtime.confirming import Confirmer
+from tensorplan.runtime.racing import raced
 from tensorplan.runtime.refitting import Refit
 
 _MAX_FITTING_ROUNDS = 4
@@ -38,7 +48,17 @@ class Request:
     host: Device
     device: Device | None
     is_speed_assumed: bool
+    rewrite_to_fit: bool = False
+    confirm: bool | None = None  # always, never, or for None if the compiler works here
+    measure: bool | None = None  # always, never, or for None if both sides run here
     compiler: Compiler | None = None
+
+    def __post_init__(self) -> None:
+        name = self.delegate.name
+        if self.confirm and not self.delegate.compiler:
+            raise UsageError(f"{name} has no compiler that could confirm its pieces")
+        if self.measure and (self.delegate.compiler or not self.delegate.backend):
+            raise UsageError(f"{name} does not run on this machine, so it cannot be measured here")
 
 
 class Attempt:
@@ -53,19 +73,27 @@ class Attempt:
         pin = matching_pins(model.graph.nodes, request.pin) if refit else request.pin
         answers = backend_refusals(loaded, delegate)
         self.builder = ProblemBuilder(loaded, timed, delegate, costs, pin, answers)
-        self._confirmer = request.compiler and Confirmer(self.builder, request.compiler)
+        self._confirmer = Confirmer(self.builder, request.compiler) if request.compiler else None
         if self._confirmer:
             self._confirmer.ask()
 
-    def plan(self, *, decomposes: bool) -> Plan:
+    def plan(self, *, decomposes: bool, place: Strategy | None = None) -> Plan:
         """Each delegated piece is confirmed, where there is a compiler."""
-
-        def planned() -> Plan:
-            strategy, values = self._request.strategy, self._pins.values
-            return make_plan(self.builder, strategy, values, rewrite_to_fit=decomposes)
-
+        strategy, values = self._request.strategy, self._pins.values
+        planned = partial(
+            make_plan, self.builder, strategy, values, rewrite_to_fit=decomposes, place=place
+        )
         plan = self._confirmer.confirmed(planned) if self._confirmer else planned()
         return replace(plan, steps=self.refit.summary() if self.refit else ())
+
+    def measured_plan(self, *, decomposes: bool) -> Plan:
+        require_weights(self.builder.loaded.model)
+        with holding_warnings():  # engines' own, which `run` gives
+            return raced(
+                self.builder,
+                self._pins,
+                lambda place: self.plan(decomposes=decomposes, place=place),
+            )
 
     @cached_property
     def fitted(self) -> Plan:
@@ -84,30 +112,39 @@ class Attempt:
         return self.refused < other.refused and takes_any and is_wanted
 
 
-def plan_for(
-    model: Model, pins: Pins, request: Request, *, rewrite_to_fit: bool, confirm: bool | None
-) -> Plan:
-    """`confirm` asks the delegate's compiler: always, never, or for None if it works here."""
+def plan_for(model: Model, pins: Pins, request: Request) -> Plan:
+    first, request, skip_reason = _asked(model, pins, request)
+    chosen = _rewritten(first, pins, request) if request.rewrite_to_fit else first
+    plan = chosen.fitted if request.rewrite_to_fit else _with_suggestion(first, pins, request)
+    if request.measure or (request.measure is None and request.delegate.runs_here):
+        try:
+            plan = chosen.measured_plan(decomposes=request.rewrite_to_fit)
+        except TensorplanError as error:
+            if request.measure:
+                raise
+            chosen.builder.cost_model.is_measured = False
+            plan = replace(plan, race=Race(skip_reason=str(error)))
+    return replace(plan, confirmation=Confirmation(None, skip_reason)) if skip_reason else plan
+
+
+def _asked(model: Model, pins: Pins, request: Request) -> tuple[Attempt, Request, str]:
+    """The model as it is; the request with the compiler that answered; or else why none did."""
     delegate, skip_reason = request.delegate, ""
-    if confirm and not delegate.compiler:
-        raise UsageError(f"{delegate.name} has no compiler that could confirm its pieces")
-    try:
-        if delegate.compiler and confirm is not False:
-            request = replace(request, compiler=Compiler(delegate.compiler, delegate.chip))
-        first = Attempt(request, model, pins)
-    except UnavailableError as error:
-        if confirm:
-            raise
-        request, skip_reason = replace(request, compiler=None), str(error)
-        first = Attempt(request, model, pins)
-    plan = _rewritten(first, pins, request) if rewrite_to_fit else _as_it_is(first, pins, request)
-    if delegate.compiler and not request.compiler:
-        plan = replace(plan, confirmation=Confirmation(None, skip_reason or "it was not asked"))
-    return plan
+    if delegate.compiler and request.confirm is False:
+        skip_reason = "its compiler was not asked"
+    elif delegate.compiler:
+        try:
+            asking = replace(request, compiler=Compiler(delegate.compiler, delegate.chip))
+            return Attempt(asking, model, pins), asking, ""
+        except UnavailableError as error:
+            if request.confirm:
+                raise
+            skip_reason = str(error)
+    return Attempt(request, model, pins), request, skip_reason
 
 
-def _as_it_is(first: Attempt, pins: Pins, request: Request) -> Plan:
-    """With a suggestion, if rewriting the whole model would do more than single nodes' equivalents."""
+def _with_suggestion(first: Attempt, pins: Pins, request: Request) -> Plan:
+    """The plan without rewrites, which says what rewriting the whole model would bring."""
     plan = first.plan(decomposes=False)
     if not plan.refused or len(plan.loaded.model.graph.nodes) > _MAX_NODES_TO_SUGGEST_FOR:
         return plan
@@ -115,12 +152,12 @@ def _as_it_is(first: Attempt, pins: Pins, request: Request) -> Plan:
         return plan
     better = best.fitted
     pieces = sum(piece.delegated for piece in better.pieces)
-    return replace(
-        plan, suggestion=Suggestion(list(better.rewrites), pieces, better.planned_ns, better.steps)
-    )
+    suggestion = Suggestion(list(better.rewrites), pieces, better.planned_ns, better.steps)
+    return replace(plan, suggestion=suggestion)
 
 
-def _rewritten(first: Attempt, pins: Pins, request: Request) -> Plan:
+def _rewritten(first: Attempt, pins: Pins, request: Request) -> Attempt:
+    """The form that fits best, once it has given the original's outputs."""
     best = _best_fit(first, pins, request)
     if best.refit:
         try:
@@ -129,8 +166,8 @@ def _rewritten(first: Attempt, pins: Pins, request: Request) -> Plan:
         except CheckError as error:
             finding = str(error).splitlines()[0]
             warn(f"{option('rewrite_to_fit', True)} replaced single nodes only, as {finding}")
-            best = first
-    return best.fitted if best.is_better_than(first) else first.fitted
+            return first
+    return best if best.is_better_than(first) else first
 
 
 def _best_fit(first: Attempt, pins: Pins, request: Request) -> Attempt:

@@ -27,6 +27,7 @@ from tensorplan.runtime.backends import Tensors
 from tensorplan.runtime.comparing import Difference, Tolerance
 
 _HALF, _QUANTIZED = 0.01, 0.05
+_STEP_OF_BACKEND = {"qnn": 0.02}  # the NPU computes floats in float16, sums included
 _PRODUCTS = (Convolution, MatMul, MixtureOfExperts, PackedMatMul, ProjectedAttention, Recurrent)
 _SATURATING = ("sigmoid", "tanh", "erf", "gelu", "gelu_tanh", "swish", "softplus", "elu", "mish")
 
@@ -44,6 +45,14 @@ def tolerances_of(model: Model) -> dict[str, Tolerance]:
         root = Frame(model.graph, facts={v: v.declared for v in model.graph.values() if v.declared})
     behind = _propagated(root)
     return {value.name: behind.get(value, Tolerance()) for value in model.graph.outputs}
+
+
+def on_backends(
+    tolerances: Mapping[str, Tolerance], backends: Iterable[str]
+) -> dict[str, Tolerance]:
+    """Widened for engines that compute a float32 model in a narrower type."""
+    step = max((_STEP_OF_BACKEND.get(name, 0) for name in backends), default=0)
+    return {name: own._replace(step=max(own.step, step)) for name, own in tolerances.items()}
 
 
 def _propagated(frame: Frame[Fact]) -> dict[Value, Tolerance]:
