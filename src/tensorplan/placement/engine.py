@@ -11,7 +11,7 @@ class Engine(NamedTuple):
     backend: str
     threads: int
     precision: str | None = None  # one of `NARROW_FLOATS`, in which OpenVINO runs float32
-    keeps_layout: bool = False  # ONNX Runtime does not interleave the channels of images
+    disabled_optimizers: tuple[str, ...] = ()  # of ONNX Runtime, by its own names
     optimize: bool = True  # False runs LiteRT without XNNPACK
 
     @classmethod
@@ -26,11 +26,14 @@ class Engine(NamedTuple):
             record.get("backend", str),
             threads,
             precision,
-            record.get("keeps_layout", bool, False),
+            tuple(record.items("disabled_optimizers", str)),
             record.get("optimize", bool, True),
         )
 
     def __str__(self) -> str:
         """Without the threads."""
-        words = self.precision, self.keeps_layout and "NCHW", not self.optimize and "no XNNPACK"
-        return ", ".join(word for word in (self.backend, *words) if word)
+        off = [*self.disabled_optimizers, *["XNNPACK"] * (not self.optimize)]
+        return ", ".join(filter(None, [self.backend, self.precision, *(f"no {n}" for n in off)]))
+
+    def as_json(self) -> dict[str, object]:
+        return self._asdict() | {"disabled_optimizers": [*self.disabled_optimizers]}

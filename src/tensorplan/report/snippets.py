@@ -10,13 +10,13 @@ def running_lines(engine: Engine, path: str) -> list[str]:
 
 
 def _onnxruntime(engine: Engine, path: str) -> list[str]:
-    level = "options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED"
+    disabled = [*engine.disabled_optimizers]
+    more = f", disabled_optimizers={disabled}" if disabled else ""
     return [
         "import onnxruntime as ort",
         "options = ort.SessionOptions()",
         f"options.intra_op_num_threads = {engine.threads}",
-        *[level] * engine.keeps_layout,
-        f"session = ort.InferenceSession({path!r}, options)",
+        f"session = ort.InferenceSession({path!r}, options{more})",
         "outputs = session.run(None, inputs)",
     ]
 

@@ -75,7 +75,7 @@ def tried_candidates(contest: Contest) -> list[TriedCandidate]:
     return [
         TriedCandidate(
             c.form,
-            c.engine._asdict(),
+            c.engine.as_json(),
             c.precisions,
             c.speedup,
             _finite(c.error),
@@ -143,7 +143,7 @@ def tuning_document(original: Model, outcome: Outcome) -> Json:
                 "inputs": [value.name for value in graph.inputs if not value.data],
                 "outputs": outputs,
                 "latency_ms": latency_ms,
-                "engine": leader.engine._asdict(),
+                "engine": leader.engine.as_json(),
             }
         ],
         layers={layer.op.label: precision.name for layer, precision in leader.mixture.items()},

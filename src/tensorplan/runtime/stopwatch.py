@@ -1,6 +1,7 @@
 """How long a call takes once it has settled, alone or in turns with others."""
 
 from collections.abc import Callable, Sequence
+from math import sqrt
 from statistics import median, quantiles
 from time import perf_counter_ns, sleep
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from tensorplan.cost.host import usable_cores
 
 _TURN_S = 0.03
 _REST_S = 0.02  # for an engine's idle threads to stop spinning
+_MEDIANS_ERROR = 1.25  # over a mean's
 _BUSY_CORES = 0.25  # of other programs' work, for each core that the machine has
 _WARM_UPS = 2  # ONNX Runtime plans its memory on the first run, and touches it on the second
 _WARM_UP_SHARE = 0.25
@@ -58,6 +60,11 @@ class Turns(NamedTuple):
 
     def speedup(self, call: int, over: int = 0) -> float:
         return median(times[over] / times[call] for times in self.rounds)
+
+    def doubt(self, call: int, over: int = 0) -> float:
+        """The standard error of `speedup`, as a share of it."""
+        ratios = [times[over] / times[call] for times in self.rounds]
+        return _MEDIANS_ERROR * spread(ratios) / sqrt(len(ratios))
 
 
 def in_turns(calls: Sequence[Callable[[], object]], seconds: float, rounds: int) -> Turns:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplan.editing import MatchFailure
-from tensorplan.ir import DType, NativeOp, Op, Operand
+from tensorplan.ir import DType, NativeOp, Operand, Value
 from tensorplan.ops.elementwise import Where
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.movement import Expand
@@ -25,14 +25,12 @@ def drop_nan_guards(rewriter: Rewriter, match: Match[Where]) -> Replacement:
 
     The guard then acts only on scores that have overflowed. `optimize` keeps it for that.
     """
-    condition, zero, weights = match.operands
-    test, softmax = rewriter.source(condition, Op), rewriter.source(weights, Softmax)
-    if not (test and test.node.op == "IsNaN" and test.x is weights and softmax):
+    condition, replacement, weights = match.operands
+    test, scores = rewriter.function(condition, "is_nan"), _softmax_input(rewriter, weights)
+    if not (test and test.x is weights and scores and rewriter.fact(replacement).rank == 0):
         return None
-    if rewriter.fact(zero).size != 1 or match.result.rank != softmax.result.rank:
-        return None
-    masked = rewriter.function(softmax.x, "add", sole=False)
-    terms = masked.operands if masked else [softmax.x]
+    masked = rewriter.function(scores, "add", sole=False)
+    terms = masked.operands if masked else [scores]
     return weights if all(_is_finite(rewriter, term) for term in terms) else None
 
 
@@ -69,7 +67,7 @@ def _unscaled(rewriter: Rewriter, x: Operand) -> _Scaled:
 def fuse_attention(rewriter: Rewriter, match: Match[MatMul]) -> Replacement:
     """Makes one MultiHeadAttention of softmax(q k + mask) v."""
     weights, v = match.operands[:2]
-    if match.node.op != "MatMul" or (scores := _under_softmax(rewriter, weights)) is None:
+    if match.node.op != "MatMul" or (scores := _scores_of(rewriter, weights)) is None:
         return None
     added = rewriter.function(scores, "add", sole=False)
     for scaled, mask in [added.operands, added.operands[::-1]] if added else [(scores, None)]:
@@ -83,22 +81,24 @@ def fuse_attention(rewriter: Rewriter, match: Match[MatMul]) -> Replacement:
     return None
 
 
-def _under_softmax(rewriter: Rewriter, weights: Operand) -> Operand:
-    """Before opset 13, a softmax over the last axis is written between two reshapes."""
-    outer = rewriter.source(weights, View, sole=True)
-    softmax = rewriter.source(outer.x if outer else weights, Softmax, sole=True)
-    if not (
-        softmax
-        and softmax.result.shape
-        and softmax.spec.axis in (-1, len(softmax.result.shape) - 1)
-    ):
+def _softmax_input(rewriter: Rewriter, y: Operand) -> Value | None:
+    """If `y` is a softmax over the last axis."""
+    node, rank = y.producer if isinstance(y, Value) else None, rewriter.fact(y).rank
+    if not (node and node.op == "Softmax" and isinstance(node.spec, Softmax) and rank):
         return None
-    if not outer:
-        return softmax.x
-    inner = rewriter.source(softmax.x, View)
+    return node.inputs[0] if node.spec.axis in (-1, rank - 1) else None
+
+
+def _scores_of(rewriter: Rewriter, weights: Operand) -> Operand:
+    """Before opset 13, a softmax over the last axis is written between two reshapes."""
+    if not (isinstance(weights, Value) and rewriter.uses(weights) == 1):
+        return None
+    if not (outer := rewriter.source(weights, View)):
+        return _softmax_input(rewriter, weights)
+    inner = rewriter.source(_softmax_input(rewriter, outer.x), View)
     if not (inner and (whole := inner.facts[0]).is_known and whole.shape == outer.result.shape):
         return None
-    return inner.x if whole.dim(-1) == softmax.result.dim(-1) else None
+    return inner.x if whole.dim(-1) == inner.result.dim(-1) else None
 
 
 def _attention(

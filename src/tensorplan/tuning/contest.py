@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
-from math import inf
+from math import inf, log
 from pathlib import Path
 from time import monotonic
 
@@ -21,13 +21,15 @@ from tensorplan.ir import Model
 from tensorplan.runtime.backends import Options, RunError, Tensors
 from tensorplan.runtime.distances import relative_distance
 from tensorplan.runtime.isolated import IsolatedSession
+from tensorplan.runtime.stopwatch import Turns
 from tensorplan.tuning.accuracy import Metric, expected_bound
 from tensorplan.tuning.candidates import Candidate, Goal
 from tensorplan.tuning.samples import FEW, Samples
 
 MARGIN = 1.02  # speeds that differ by less are taken to be the same
-_RACE_S, _ROUNDS = 0.6, 3
-_CLOSE = 1.12  # a race that is closer than this is run again, for longer
+_HEAT_S, _ROUNDS = 0.4, 3
+_MOST_HEATS = 5
+_SHARE_FOR_A_RACE = 1 / 40  # of the search's time
 _SHARE_FOR_ERRORS = 1 / 100  # of the search's time, for one candidate on one kind of sample
 _MOST_SAMPLES = 64
 
@@ -158,11 +160,12 @@ class Contest:
         candidate.error, candidate.bound = max(errors), self._bound(errors)
         if not (always_timed or self.is_within(candidate)):
             return
-        lead = self._race(session, self._sessions[self.leader], 1)
-        if 1 / MARGIN < lead < _CLOSE and self.is_within(candidate):
-            lead = self._race(session, self._sessions[self.leader], 2)
+        is_close = self.is_within(candidate)
+        lead, doubt = self._race(
+            session, self._sessions[self.leader], _MOST_HEATS if is_close else 1
+        )
         candidate.speedup = lead * (self.leader.speedup or 1)
-        if not (self.is_within(candidate) and self._is_better(candidate)):
+        if not (self.is_within(candidate) and self._is_better(candidate, doubt)):
             return
         held_out = self._errors(session, self.samples.held_out)
         candidate.error, candidate.is_held_out = max(held_out), True
@@ -172,10 +175,10 @@ class Contest:
             self._sessions[candidate], self.leader = session, candidate
             former.close()
 
-    def _is_better(self, candidate: Candidate) -> bool:
+    def _is_better(self, candidate: Candidate, doubt: float) -> bool:
         speedup, leader = candidate.speedup or 0, self.leader
         if self.terms.goal is Goal.SPEED:
-            return speedup > MARGIN * (leader.speedup or 1)
+            return speedup > max(MARGIN, 1 + doubt) * (leader.speedup or 1)
         is_smaller = (candidate.file_bytes or inf) < (leader.file_bytes or inf)
         return is_smaller and speedup * MARGIN >= 1
 
@@ -193,20 +196,37 @@ class Contest:
         """Nothing is known of how a metric of the user's own is distributed."""
         return expected_bound(errors) if self.terms.metric is relative_distance else max(errors)
 
-    def _race(self, session: IsolatedSession, rival: IsolatedSession, length: int) -> float:
-        turns = session.race(rival, self.samples.fitted[0], length * _RACE_S, length * _ROUNDS)
+    def _race(
+        self,
+        session: IsolatedSession,
+        rival: IsolatedSession,
+        heats: int,
+        *,
+        is_final: bool = False,
+    ) -> tuple[float, float]:
+        """The session's speed over the rival's, and its doubt. Heats go on until it is clear."""
+        turns, end = Turns([], is_busy=False), monotonic() + self.terms.seconds * _SHARE_FOR_A_RACE
+        for _ in range(heats):
+            heat = session.race(rival, self.samples.fitted[0], _HEAT_S, _ROUNDS)
+            turns = Turns(turns.rounds + heat.rounds, heat.is_busy)
+            lead, doubt = turns.speedup(1), turns.doubt(1)
+            is_decided = not is_final and abs(log(lead / MARGIN)) > 4 * doubt + 0.02
+            if is_decided or doubt < 0.005 or monotonic() > end:
+                break
         self.is_busy |= turns.is_busy
         if rival is self._sessions[self.original]:
             self.original_ns = turns.ns(0)
-        return turns.speedup(1)
+        return lead, doubt
 
     def confirm(self) -> None:
         """Times the leader against the original. So far its lead is a product of several races."""
         self.terms.show("timing the result against the original", 1)
-        original = self._sessions[self.original]
-        speedup = self._race(self._sessions[self.leader], original, 2)
-        if self.leader is not self.original:
-            self.leader.speedup = speedup
+        sessions, leader = self._sessions, self.leader
+        speedup, _ = self._race(
+            sessions[leader], sessions[self.original], _MOST_HEATS, is_final=True
+        )
+        if leader is not self.original:
+            leader.speedup = speedup
             if speedup < (1 if self.terms.goal is Goal.SPEED else 1 / MARGIN):
                 self.leader = self.original
 

@@ -8,6 +8,9 @@ from tensorplan.ir import Model
 from tensorplan.placement.engine import Engine
 from tensorplan.runtime.backends import openvino, own_backend
 
+# ONNX Runtime's, each with the op that it acts on.
+_DOUBTFUL_OPTIMIZERS = {"NchwcTransformer": "Conv", "SkipLayerNormFusion": "LayerNormalization"}
+
 
 def backends_for(model: Model, named: Sequence[str] | None) -> list[str]:
     """Those that are named, or all that are installed."""
@@ -26,11 +29,15 @@ def engines_of(backend: str, threads: int, *, may_round: bool) -> list[Engine]:
     return [Engine(backend, threads, precision) for precision in (None, *narrow)]
 
 
-def other_settings(engine: Engine) -> list[Engine]:
-    """Defaults that are slower on some models."""
-    if engine.backend == "onnxruntime":
-        return [engine._replace(keeps_layout=True)]
-    return [engine._replace(optimize=False)] if engine.backend == "litert" else []
+def other_settings(engine: Engine, model: Model) -> list[Engine]:
+    """Each turns off one default that is slower on some models."""
+    if engine.backend == "litert":
+        return [engine._replace(optimize=False)]
+    if engine.backend != "onnxruntime":
+        return []
+    ops = {node.op for node in model.graph.nodes}
+    names = [name for name, op in _DOUBTFUL_OPTIMIZERS.items() if op in ops]
+    return [engine._replace(disabled_optimizers=(name,)) for name in names]
 
 
 def other_threads(engine: Engine, cores: int) -> list[Engine]:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from math import inf, isfinite, sqrt
 from typing import NamedTuple
 
-from tensorplan.ir import Model
+from tensorplan.cost.device import matrix_peak
+from tensorplan.cost.host import host_cpu
+from tensorplan.ir import DType, Model
 from tensorplan.runtime.backends import RunError
 from tensorplan.tuning.allocation import Option, allocated
 from tensorplan.tuning.candidates import Candidate, Goal
@@ -74,10 +76,18 @@ class Mixer:
     def _worth_trying(self, precision: Precision) -> list[Layer]:
         """None of them if, taking no time at all, they would still leave the leader ahead."""
         layers = self._narrower.taking(precision)
+        if self._is_for_speed and precision.only_saves_traffic:
+            layers = list(filter(self._is_bound_by_memory, layers))
         if not (self._is_for_speed and self.times):
             return layers
         least = 1 / (self.base.speedup or 1) - sum(self.times.get(layer, 0) for layer in layers)
         return layers if least * MARGIN < 1 / (self._contest.leader.speedup or 1) else []
+
+    def _is_bound_by_memory(self, layer: Layer) -> bool:
+        """By this machine's roofline. A weight of 4 bytes serves for 2 ops in each row."""
+        device = host_cpu(self.base.engine.threads)
+        ridge = matrix_peak(device, DType.FLOAT32) / device.gb_per_s
+        return self._narrower.seen[layer.x].rows * 2 / 4 < ridge
 
     def _try_in_all(self, layers: list[Layer], precision: Precision) -> None:
         contest, base = self._contest, self.base
@@ -118,7 +128,7 @@ class Mixer:
                 noise = layer_noise(contest, self._narrower, [*gains], precision, seconds)
             except RunError:
                 continue
-            for layer, gain in self._smoothed(precision, gains).items():
+            for layer, gain in self._steadied(gains).items():
                 self.options[layer].append(Option(precision, gain, noise[layer]))
         self._search_budgets()
 
@@ -133,12 +143,17 @@ class Mixer:
         left = [b for b in self.uniform if not any(beats(a, b) for a in self.uniform)]
         return sorted(left, key=lambda each: each.candidate.error or 0)
 
-    def _smoothed(self, precision: Precision, gains: dict[Layer, float]) -> dict[Layer, float]:
-        """Quantized convolutions gain as a chain: one left wide costs two conversions."""
-        if not precision.gives_integers:
+    def _steadied(self, gains: dict[Layer, float]) -> dict[Layer, float]:
+        """Halfway to each layer's share of the whole gain.
+
+        One layer's times are noisy, and neighbours gain together, as they share conversions.
+        """
+        if not (whole := sum(self.times.get(layer, 0) for layer in gains)):
             return gains
-        mean = max(sum(gains.values()), 0) / len(gains)
-        return {layer: max(gain, 0) + mean / 4 for layer, gain in gains.items()}
+        rate = sum(gains.values()) / whole
+        return {
+            layer: (gain + rate * self.times.get(layer, 0)) / 2 for layer, gain in gains.items()
+        }
 
     def _search_budgets(self) -> None:
         """The sum of the layers' noise only estimates the error. Each measurement corrects it."""

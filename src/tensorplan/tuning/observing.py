@@ -12,8 +12,7 @@ from tensorplan.runtime.backends import Options, Tensors, written
 from tensorplan.runtime.isolated import IsolatedSession, isolated, opened_here
 from tensorplan.tuning.layers import Layer
 
-_TAIL = 512  # how many of the most extreme elements are kept from each sample
-_STEPS = 255
+_HEADROOM = 1.05  # fresh inputs reach a little further than the samples did
 
 
 class Observed(NamedTuple):
@@ -22,7 +21,12 @@ class Observed(NamedTuple):
     mean: Array
     low: Array
     high: Array
-    clipped: tuple[float, float]  # the range in which 8 bits lose the least
+    rows: int  # the most elements that a channel had
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The range to quantize in. Cutting off outliers made errors on fresh inputs larger."""
+        return float(self.low.min()) * _HEADROOM, float(self.high.max()) * _HEADROOM
 
     @property
     def reach(self) -> Array:
@@ -52,30 +56,16 @@ def observed(
 def _observe(
     session: IsolatedSession, axes: Mapping[str, int], samples: Sequence[Tensors]
 ) -> dict[str, Observed]:
-    parts: defaultdict[str, list[tuple[Array, Array, Array, Array, int]]] = defaultdict(list)
+    parts: defaultdict[str, list[Observed]] = defaultdict(list)
     for feeds in samples:
         for name, x in opened_here(session)(feeds).items():
             if x.size and np.isfinite(x).all():
                 others = tuple(np.delete(np.arange(x.ndim), axes[name]))
-                ordered = np.sort(x, axis=None)
-                tails = np.r_[ordered[:_TAIL], ordered[_TAIL:][-_TAIL:]]
-                part = x.mean(others), x.min(others), x.max(others), tails, int(np.count_nonzero(x))
-                parts[name].append(part)
-    found = {}
-    for name, seen in parts.items():
-        means, lows, highs, tails, counts = zip(*seen, strict=True)
-        clipped = _best_range(np.concatenate(tails), sum(counts))
-        found[name] = Observed(np.mean(means, 0), np.min(lows, 0), np.max(highs, 0), clipped)
-    return found
+                rows = x.size // x.shape[axes[name]]
+                parts[name].append(Observed(x.mean(others), x.min(others), x.max(others), rows))
+    return {name: _merged(seen) for name, seen in parts.items()}
 
 
-def _best_range(tails: Array, count: int) -> tuple[float, float]:
-    """A narrower range has finer steps for all `count` elements, and cuts off the `tails`."""
-    ends = [min(float(tails.min()), 0), max(float(tails.max()), 0)]
-    for side, sign in ((1, 1), (0, -1)):
-        tried = ends[side] * np.linspace(1, 0.5, 26)
-        cut = np.square(np.maximum(sign * (tails - tried[:, None]), 0)).sum(axis=1)
-        rounded = count * np.square((tried - ends[1 - side]) / _STEPS) / 12
-        # Fresh inputs reach further than the samples did, so what is cut off counts double.
-        ends[side] = float(tried[np.argmin(2 * cut + rounded)])
-    return ends[0], ends[1]
+def _merged(parts: Sequence[Observed]) -> Observed:
+    means, lows, highs, rows = zip(*parts, strict=True)
+    return Observed(np.mean(means, 0), np.min(lows, 0), np.max(highs, 0), max(rows))

@@ -6,10 +6,12 @@ the whole model each time, and a search needs many mixtures of precisions.
 
 from collections.abc import Callable
 from functools import partial
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
 from onnx import TensorProto
+from scipy.linalg import hadamard
 
 from tensorplan.ir import Array, Operand, Value
 from tensorplan.tuning import rounding
@@ -17,6 +19,7 @@ from tensorplan.tuning.drafting import LayerBuilder
 from tensorplan.tuning.layers import Layer
 
 MICROSOFT = "com.microsoft"
+_ROTATED_BLOCK = 32
 _MOST_SCALING = 30  # a channel that was quiet on the samples may not be on other inputs
 
 
@@ -28,6 +31,7 @@ class Precision(NamedTuple):
     bits: float = 8  # of a weight, with its share of the scales
     is_calibrated: bool = False  # inputs past the samples' range are cut off
     gives_integers: bool = False  # a convolution's result is quantized too
+    only_saves_traffic: bool = False  # so it is no faster where a layer is bound by compute
 
     def __repr__(self) -> str:
         return self.name
@@ -78,14 +82,11 @@ def _dynamic(build: LayerBuilder, layer: Layer) -> Value:
     return _biased(build, _integer_product(build, layer.x, layer.weights()), layer.biases())
 
 
-def _dynamic_smoothed(build: LayerBuilder, layer: Layer) -> Value:
-    x, weights, biases, _ = _smoothed(build, layer)
-    return _biased(build, _integer_product(build, x, weights), biases)
-
-
-def _dynamic_by_row(build: LayerBuilder, layer: Layer) -> Value:
+def _dynamic_by_row(build: LayerBuilder, layer: Layer, *, rotates: bool) -> Value:
     """Each row, such as a token, is scaled to fill the 8 bits on its own."""
     x, weights, biases, _ = _smoothed(build, layer)
+    if rotates:
+        x, weights = _rotated(build, x, weights)
 
     def levelled() -> tuple[Value, Value]:
         sizes = build.op(
@@ -95,6 +96,26 @@ def _dynamic_by_row(build: LayerBuilder, layer: Layer) -> Value:
 
     rows, sizes = build.once(("levelled", x), levelled)
     return _biased(build, build.op("Mul", _integer_product(build, rows, weights), sizes), biases)
+
+
+def _rotated(build: LayerBuilder, x: Value, weights: Array) -> tuple[Value, Array]:
+    """The same product, with each large element spread over a block of channels.
+
+    The input is multiplied by a Hadamard matrix, and the weights by its inverse, as in QuaRot
+    (Ashkboos et al., 2024). Small blocks keep that cheap.
+    """
+    size = gcd(len(weights), _ROTATED_BLOCK)
+    # Random signs keep channels that move together from piling up in one.
+    signs = np.random.default_rng(0).choice([-1, 1], (size, 1))
+    rotation = (signs * hadamard(size) / size**0.5).astype(np.float32)
+
+    def turned() -> Value:
+        blocks = build.op("Reshape", x, np.array([-1, size], np.int64))
+        product = build.op("MatMul", blocks, rotation)
+        return build.op("Reshape", product, build.op("Shape", x))
+
+    blocks = weights.reshape(-1, size, weights.shape[1])
+    return build.once(("rotated", x), turned), (rotation.T @ blocks).reshape(weights.shape)
 
 
 def _in_blocks(build: LayerBuilder, layer: Layer, bits: int, size: int) -> Value:
@@ -125,7 +146,7 @@ def limits_of(build: LayerBuilder, x: Value) -> tuple[float, float]:
     """Pooling stays on integers only if it keeps its input's range."""
     while (node := x.producer) and node.op == "MaxPool" and node.inputs[0] in build.seen:
         x = node.inputs[0] or x
-    return build.seen[x].clipped
+    return build.seen[x].limits
 
 
 def _dequantized(build: LayerBuilder, integers: Array, scales: Array, axis: int) -> Value:
@@ -213,17 +234,24 @@ def as_it_is(build: LayerBuilder, layer: Layer) -> Value:
 
 _ORT, _OPENVINO = ("onnxruntime",), ("openvino",)
 _ANY_KIND = ("matmul", "conv", "table")
-_INT4 = Precision("int4 weights", partial(_in_blocks, bits=4, size=32), ("matmul",), _ORT, bits=5)
+_INT4 = Precision(
+    "int4 weights",
+    partial(_in_blocks, bits=4, size=32),
+    ("matmul",),
+    _ORT,
+    bits=5,
+    only_saves_traffic=True,
+)
 
 FOR_SPEED = (
-    Precision("int8 dynamic, smoothed", _dynamic_smoothed, ("matmul",), _ORT),
-    Precision("int8 dynamic, by row", _dynamic_by_row, ("matmul",), _ORT),
+    Precision("int8 rotated", partial(_dynamic_by_row, rotates=True), ("matmul",), _ORT),
+    Precision("int8 by row", partial(_dynamic_by_row, rotates=False), ("matmul",), _ORT),
     Precision("int8 dynamic", _dynamic, ("matmul",), _ORT),
     Precision(
         "int8 static",
         partial(_static_conv, gives_integers=True),
         ("conv",),
-        _ORT + _OPENVINO,
+        _ORT,
         is_calibrated=True,
         gives_integers=True,
     ),

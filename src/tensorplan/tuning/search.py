@@ -91,7 +91,10 @@ class _Search:
         if not contest.is_repeatable:
             return
         bases = self._try_forms()
+        if self._is_for_speed:
+            bases = [(self._best_setting(base, model), model) for base, model in bases]
         if contest.limit > ROUNDING:
+            bases = [pair for pair in bases if opset_of(pair[1]) >= OPSET_OF_SCALES_BY_CHANNEL]
             self.mixers = [Mixer(contest, base, model) for base, model in bases]
             for mixer in self.mixers:
                 with suppress(RunError):
@@ -99,11 +102,11 @@ class _Search:
             self.mixers.sort(key=lambda mixer: -mixer.potential)
             for mixer in self.mixers:
                 mixer.try_mixtures()
-        if self._is_for_speed:
-            self._try_settings()
+        if self._is_for_speed and not self._threads:
+            self._try_threads()
 
     def _try_forms(self) -> list[tuple[Candidate, Model]]:
-        """Gives each engine's best form among those that can be quantized."""
+        """Gives each engine's best form."""
         contest, original = self._contest, self._contest.original
         backends = contest.terms.backends[: None if self._is_for_speed else 1]
         may_round = contest.limit > ROUNDING and self._is_for_speed
@@ -119,10 +122,7 @@ class _Search:
                     candidate = original
                 else:
                     contest.enter(candidate, model, always_timed=True)
-                is_usable = (
-                    contest.is_within(candidate) and opset_of(model) >= OPSET_OF_SCALES_BY_CHANNEL
-                )
-                if is_usable and (
+                if contest.is_within(candidate) and (
                     engine not in best or self._is_better_base(candidate, best[engine][0])
                 ):
                     best[engine] = candidate, model
@@ -132,9 +132,10 @@ class _Search:
         return sorted(by_backend.values(), key=lambda pair: pair[0].engine.backend)
 
     def _is_better_base(self, candidate: Candidate, earlier: Candidate) -> bool:
-        """Rewriting lays the weights bare, so it wins unless it is clearly slower."""
+        """Later forms lay more weights bare, and leave less work beside them that would weigh
+        more once the layers are fast. So they win unless they are slower."""
         lead = (candidate.speedup or 0) / (earlier.speedup or 1)
-        return lead > (0.85 if earlier.form == ORIGINAL else MARGIN)
+        return lead > (0.85 if earlier.form == ORIGINAL else 1 / MARGIN)
 
     def _forms(self) -> Iterator[tuple[str, Path, Model, str | None]]:
         contest, names = self._contest, []
@@ -157,15 +158,16 @@ class _Search:
                 del made  # its weights
                 yield ", ".join(names), path, model, backend
 
-    def _try_settings(self) -> None:
-        contest = self._contest
+    def _best_setting(self, base: Candidate, model: Model) -> Candidate:
+        for engine in other_settings(base.engine, model):
+            candidate = Candidate(base.form, engine, path=base.path)
+            self._contest.enter(candidate, model)
+            if (candidate.speedup or 0) > (base.speedup or 1) * MARGIN:
+                base = candidate
+        return base
 
-        def enter(engine: Engine) -> None:
-            leader = contest.leader
+    def _try_threads(self) -> None:
+        leader = self._contest.leader
+        for engine in other_threads(leader.engine, usable_cores()):
             candidate = Candidate(leader.form, engine, leader.mixture, leader.path)
-            contest.enter(candidate, _loaded(leader, self._model))
-
-        for engine in other_settings(contest.leader.engine):
-            enter(engine)
-        for engine in () if self._threads else other_threads(contest.leader.engine, usable_cores()):
-            enter(engine)
+            self._contest.enter(candidate, _loaded(leader, self._model))

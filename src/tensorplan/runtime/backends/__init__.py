@@ -42,7 +42,7 @@ class Options:
     take: int | None = None  # of a pipeline's elements; None is all
     is_compared: bool = False  # its outputs will be checked, so float32 must not run as TF32
     precision: str | None = None  # "bfloat16" or "float16", in which OpenVINO is to run float32
-    keeps_layout: bool = False  # ONNX Runtime is not to interleave the channels of images
+    disabled_optimizers: tuple[str, ...] = ()  # of ONNX Runtime
 
     def tuned(self, engine: Engine) -> "Options":
         """With an engine's settings. Threads that were asked for stand."""
@@ -51,7 +51,7 @@ class Options:
             threads=self.threads or min(engine.threads, usable_cpus()),
             optimize=engine.optimize,
             precision=engine.precision,
-            keeps_layout=engine.keeps_layout,
+            disabled_optimizers=engine.disabled_optimizers,
         )
 
 

@@ -39,8 +39,6 @@ def start(
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = _FATAL
     settings.intra_op_num_threads = options.threads or 0
-    if options.keeps_layout:
-        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     if not options.optimize:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # A product with packed weights sums in another order than one whose weights are computed.
@@ -59,7 +57,11 @@ def start(
     provider = _provider(options.provider or "CPU", onnxruntime.get_available_providers())
     flags = {"use_tf32": 0} if options.is_compared and provider.startswith("CUDA") else {}
     session = onnxruntime.InferenceSession(
-        path, settings, providers=[(provider, flags)], enable_fallback=0
+        path,
+        settings,
+        providers=[(provider, flags)],
+        enable_fallback=0,
+        disabled_optimizers=[*options.disabled_optimizers],
     )
     if provider not in session.get_providers():  # it goes on without one that fails to start
         raise RunError(f"{provider} is installed, but does not start on this machine")
