@@ -22,10 +22,10 @@ def random_flow(random, size):
     return Dataflow(clusters, sorted({tensors - 1, int(random.integers(tensors))}))
 
 
-def random_problem(seed, *, with_pieces):
+def random_problem(seed, *, with_pieces, sizes=(2, 13)):
     """`with_pieces` adds a cost per call and limits."""
     random = np.random.default_rng(seed)
-    size = random.integers(2, 13)
+    size = random.integers(*sizes)
     flow, host_ns = random_flow(random, size), random.lognormal(8, 1.2, size)
     allowed = random.random(size) < 0.85
     limits = Limits(

@@ -44,6 +44,22 @@ def reasons(node, path):
         ("Gemm (m, k)", "attributes = { transB = [1] }", "Gemm needs transB to be 1"),
         ("Gemm (m, k)", "attributes = { transB = [0], alpha = [1] }", None),
         ("Elu <alpha = 0.1> (x)", "attributes = { alpha = [0.1] }", None),
+        ("Neg (x)", "max_dim = 3", "Neg needs every dim of its inputs to be at most 3"),
+        ("Neg (m)", "max_dim = 2", None),
+        ("Neg (x)", "dims = { 0 = { -1 = [1, 4], 0 = [1, 1], 7 = [0, 0] } }", None),
+        (
+            "Neg (x)",
+            "dims = { 0 = { 2 = [1, 3] } }",
+            "Neg needs axis 2 of input 0 to be from 1 to 3",
+        ),
+        (
+            "Conv <strides = [1, 4]> (x, w)",
+            "attribute_ranges = { strides = [1, 3] }",
+            "Conv needs strides to be from 1 to 3",
+        ),
+        ("Elu (x)", "attribute_ranges = { alpha = [0.5, 1] }", None),
+        ("Neg (x)", "requires = ['quantized']", "Neg needs quantized tensors"),
+        ("MatMul (x, x)", "requires = ['equal-batch-dims']", None),
         ("Conv <strides = [2, 2]> (x, w)", "attributes = { strides = [1, 2] }", None),
         (
             "Conv <strides = [1, 2]> (x, w)",
@@ -61,6 +77,28 @@ def test_constraints(delegate, node, constraint, reason):
 def test_any_one_rule_will_do():
     assert reasons("Gemm <transB = 1> (k, k)", "nnapi") == []
     assert reasons("Gemm (k, k)", "nnapi") == ["Gemm needs input 1 to be constant"]
+
+
+@pytest.mark.parametrize(
+    ("name", "node", "reason"),
+    [
+        ("nnapi", "Neg (i)", "Neg needs float32 or quantized input"),
+        ("nnapi", "Gemm <transA = 1, transB = 1> (k, k)", "Gemm needs"),
+        ("nnapi", "MatMul (k, k)", "MatMul needs"),
+        ("coreml", "GatherND (k, i)", "GatherND needs input 1 to be constant"),
+    ],
+)
+def test_what_the_providers_refuse_beyond_their_lists(name, node, reason):
+    assert reason in reasons(node, name)[0]
+
+
+@pytest.mark.parametrize(("tail", "is_taken"), [("Add (p, b)", True), ("Relu (p)", False)])
+def test_nnapi_takes_a_product_that_onnx_runtime_makes_a_gemm_of(tail, is_taken):
+    model = oracle.model(f"""g (float[1, 3, 2] x) => (y)
+        <float[2, 2] w = {{1, 2, 3, 4}}, float[2] b = {{1, 2}}> {{ p = MatMul (x, w) y = {tail} }}""")
+    plan = partition(model, "nnapi", strategy="all")
+    assert (plan.fallbacks == []) == is_taken
+    assert "deprecated NNAPI" in repr(plan)
 
 
 def test_a_branch_is_taken_only_with_all_that_is_inside(delegate):
@@ -98,7 +136,7 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("ops = 'Relu'", "'ops' must be a list"),
         ("ops = [Relu]", "not valid TOML"),
         ("ops = [3]", "'ops' holds 3"),
-        ("ops = []\nversion = 2", "upgrade tensorplan"),
+        ("ops = []\nversion = 3", "upgrade tensorplan"),
         ("ops = []\ndtypes = ['float']", "no value of 'dtypes' is named 'float'"),
         ("ops = []\nmax_pieces = -1", "'max_pieces' must be from 0"),
         ("ops = []\nmin_nodes = 3\nmax_nodes = 2", "'max_nodes' must be at least 3"),
@@ -106,6 +144,12 @@ def test_a_file_as_windows_saves_it(tmp_path):
         ("ops = []\ncall_us = '5'", "'call_us' must be a number"),
         ("ops = []\ndevice = 'h10'", "'device': no device is named 'h10'"),
         ("ops = []\nprovider = 'CUDA'", "'backend' is missing"),
+        ("ops = []\nrequires = ['quantised']", "Did you mean 'quantized'?"),
+        ("ops = []\nchips = ['a']\nchip = 'b'", "no chip of toy is named 'b'"),
+        (
+            "[[rules]]\nops = []\ndims = { 0 = { c = [1, 2] } }",
+            "'rules[0].dims.0.c' must be an axis",
+        ),
         ("[[rules]]\nmax_rank = 4", "'rules[0].ops' is missing"),
         ("[[rules]]\nops = []\nrank = 4", "no key of rules[0] is named 'rank'"),
         ("[[rules]]\nops = []\nranks = { x = [4] }", "'rules[0].ranks.x' must be the position"),
@@ -117,6 +161,12 @@ def test_a_wrong_file_names_the_field(tmp_path, lines, message):
     path.write_text(f"name = 'toy'\n{lines}")
     with pytest.raises(TensorplanError, match=f"toy.toml: .*{re.escape(message)}"):
         find_delegate(path)
+
+
+def test_version_2_still_reads():
+    sample = SAMPLE.with_name("delegate-v2.toml")
+    assert reasons("Conv (x, w)", sample) == []
+    assert reasons("Conv <strides = [1, 4]> (x, w)", sample) != []
 
 
 def test_version_1_still_reads():

@@ -38,3 +38,9 @@ from tensorplan.runtime.backends.openvino import _core
 _core()
 sys.exit(any("telemetry" in name or ".ovc" in name for name in sys.modules))"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("device", ["AUTO", "auto:cpu", "HETERO:CPU"])
+def test_its_virtual_devices_are_accepted(device):
+    model = oracle.model("g (float[2] x) => (y) { y = Neg (x) }")
+    assert run(model, backend="openvino", provider=device, check=True).mismatches == []

@@ -1,4 +1,4 @@
-"""The fastest placement of a small problem, by bounding the time of every one at once."""
+"""Trying every placement of a few clusters, by bounding the times of all of them at once."""
 
 from math import inf
 
@@ -7,16 +7,26 @@ import numpy as np
 from tensorplan.ir import Array
 from tensorplan.placement.problem import Placement, Problem
 
-MAX_FREE_CLUSTERS = 16
+MAX_FREE_CLUSTERS = 16  # a problem with no more is solved exactly
+WINDOW = 10  # of a larger one, so many clusters in a row are solved together
 _MAX_CELLS = 1 << 22  # placements times clusters
+_MAX_CLUSTERS_FOR_WINDOWS = 100
 
 
 def exhaustive(problem: Problem, known: Placement | None) -> Placement | None:
-    """`known`, unless the problem is small and has a faster placement."""
+    """`known`, or a faster placement."""
     free, size = np.flatnonzero(problem.allowed & ~problem.required), len(problem.allowed)
-    if not 0 < len(free) <= MAX_FREE_CLUSTERS or size << len(free) > _MAX_CELLS:
-        return known
-    sides = np.repeat(problem.required[:, None], 1 << len(free), axis=1)  # a column is a placement
+    if len(free) <= MAX_FREE_CLUSTERS and size << len(free) <= _MAX_CELLS:
+        return _best_varying(problem, free, known)
+    for start in range(0, len(free), WINDOW // 2) if size <= _MAX_CLUSTERS_FOR_WINDOWS else ():
+        known = _best_varying(problem, free[start : start + WINDOW], known)
+    return known
+
+
+def _best_varying(problem: Problem, free: Array, known: Placement | None) -> Placement | None:
+    """The other clusters stay where `known` has them."""
+    fixed = known.delegated if known else problem.required
+    sides = np.repeat(fixed[:, None], 1 << len(free), axis=1)  # each column is a placement
     sides[free] = np.arange(1 << len(free)) >> np.arange(len(free))[:, None] & 1
     least_ns = _lower_bounds_ns(problem, sides)
     for column in np.argsort(least_ns, kind="stable").tolist():

@@ -68,7 +68,7 @@ class Extractor:
         for value, twin in cloner.values.items():
             if value not in facts:
                 continue
-            # A compiler infers less than we do, and may refuse a node whose shapes it does not know.
+            # A compiler infers less than we do, and may refuse a node for want of its shapes.
             is_told = piece.delegated and facts[value].is_static and not is_unpinned
             if value in borders or ((value.declared or is_told) and value not in weights):
                 fact = declared_type(self._loaded, self._timed, value)

@@ -5,6 +5,6 @@ from tensorplan.placement.engine import Engine
 
 
 def host_engine(delegate: Delegate) -> Engine | None:
-    """LiteRT applies XNNPACK unless it is told not to. So where that is the delegate, it is told."""
+    """LiteRT applies XNNPACK unless it is told not to. Where that is the delegate, it is told."""
     is_xnnpack = delegate.backend == "litert" and not delegate.provider
     return Engine("litert", threads=1, optimize=False) if is_xnnpack else None

@@ -85,7 +85,7 @@ def piece_of(builder: ProblemBuilder, clusters: list[int]) -> Piece:
 
 
 def _break_even(problem: Problem, placement: Placement | None) -> float | None:
-    """It rests on no speed of the delegate. Infinity means that calls and transfers cost too much."""
+    """It rests on no speed of the delegate. Infinite if calls and transfers cost too much."""
     if not (placement and placement.pieces):
         return None
     there = placement.delegated

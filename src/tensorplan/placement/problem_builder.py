@@ -71,7 +71,7 @@ class ProblemBuilder:
         self._build()
 
     def refuse(self, refusals: Mapping[Node, str]) -> None:
-        """Adds refusals. A node that was refused before has now failed in its rewritten form too."""
+        """Adds refusals. A node that was refused before has now failed as rewritten too."""
         self._unfittable.update(refusals.keys() & self._refused.keys())
         added = {node: self.by_table.get(node, why) for node, why in refusals.items()}
         self._refused = added | self._refused

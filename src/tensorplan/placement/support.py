@@ -184,7 +184,7 @@ class Support:
             for values in (node.inputs, node.outputs[:1])
         )
         if not all(least * new <= old < most * new for old in given for new in made):
-            yield f"{node.op} needs its inputs' scales to be {least:g} to {most:g} times its output's"
+            yield f"{node.op} needs input scales of {least:g} to {most:g} times the output's"
 
 
 def check_attribute_names(delegate: Delegate, model: Model) -> None:

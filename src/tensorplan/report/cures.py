@@ -19,7 +19,7 @@ def cures(plan: Plan) -> Iterator[str]:
         yield from _for_open_shapes(plan, reasons.get(reason, []))
     floats = [n for why, nodes in reasons.items() if why.endswith("take float32") for n in nodes]
     if floats and not plan.is_offloaded:
-        yield f"{plan.delegate.name} computes on integers: quantize the model to int8, inputs included."
+        yield f"{plan.delegate.name} computes on integers: quantize the model to int8 first."
     branches = (node for node in plan.refused if isinstance(node.spec, Branch))
     deciders = (name for node in branches for name in deciding_inputs(node, plan.loaded.root))
     for name in dict.fromkeys(deciders):

@@ -65,9 +65,7 @@ def _verdict(plan: Plan) -> tuple[str, str]:
 def _break_even(plan: Plan) -> str:
     name, speedup = plan.delegate.name, plan.break_even
     if speedup is None or not isfinite(speedup):
-        return (
-            "at no speed: calls and transfers alone take longer than the host needs for its nodes"
-        )
+        return "at no speed: calls and transfers alone take longer than its nodes do on the host"
     return f"if {name} runs its nodes {speedup:.2f} times as fast as the host; its speed is unknown"
 
 

@@ -108,7 +108,8 @@ def plan_document(plan: Plan) -> Json:
         inputs=[_input(plan, value) for value in model.graph.inputs],
         outputs=[value.name for value in model.graph.outputs],
         pieces=[
-            as_json(piece) | ({"engine": as_json(engine)} if engine and not piece.delegated else {})
+            as_json(piece)
+            | ({"engine": engine._asdict()} if engine and not piece.delegated else {})
             for piece in pieces_of(plan)
         ],
         cuts=[

@@ -1,4 +1,4 @@
-"""Planning with a delegate's own compiler: it is asked about the whole model, then about each piece.
+"""Planning with a delegate's compiler: it is asked about the whole model, then about each piece.
 
 A piece may fail where the whole model did not, as the compiler no longer sees the nodes around it.
 Its nodes are then refused too, and the model is planned again.

@@ -1,4 +1,4 @@
-"""From a model to a plan: asking the delegate's engine or compiler, and rewriting the model to fit."""
+"""From a model to a plan: asking the delegate, rewriting the model to fit, and measuring."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""A model on its way to fitting a delegate: pinned, then rewritten in passes that can be replayed."""
+"""A model that is being fitted to a delegate: pinned, then rewritten in repeatable passes."""
 
 from collections import Counter
 from collections.abc import Sequence

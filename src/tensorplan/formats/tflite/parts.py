@@ -1,4 +1,4 @@
-"""A part that was cut from a .tflite file, with the signatures and the metadata that still apply."""
+"""A part of a .tflite file, with the signatures and the metadata that still apply."""
 
 from collections.abc import Sequence
 from copy import copy

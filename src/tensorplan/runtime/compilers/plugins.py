@@ -36,8 +36,8 @@ class Plugin(NamedTuple):
 def compile_with(plugin: Plugin, model: Model) -> Compilation:
     """Maps the nodes that are left after ONNX Runtime's own rewrites back to the model's."""
     nodes = model.graph.nodes
-    for index, node in enumerate(nodes):
-        _mark(node, f"<node {index}>")
+    for index, own in enumerate(nodes):
+        _mark(own, f"<node {index}>")
     with written(model) as path:
         outcome = logged_call(plugin.title, _assignment, plugin, path)
     if outcome.result is None:

@@ -1,0 +1,110 @@
+"""Plans against the vendors' real compilers. Each test skips without its extra."""
+
+from itertools import islice
+
+import pytest
+
+import corpus
+import tensorplan
+from corpus import keras_models
+from tensorplan.placement.catalog import find_delegate
+from tensorplan.runtime.compilers import Compiler, UnavailableError
+from tests.corpus import offloading, single_ops
+
+pytestmark = pytest.mark.filterwarnings("ignore::tensorplan.errors.TensorplanWarning")
+# The simulator needs minutes for these, so their pieces are chained on the CPU.
+TOO_SLOW_TO_SIMULATE = ("minilm", "minilm-int8", "ocr-det", "piper")
+# `python -m benchmarks tables` tries every case. The strides share no factor with the cases' kinds.
+STRIDES = {"qnn-htp": 11, "webgpu": 11, "ethos-u55": 3, "ethos-u85": 3, "litert-gpu": 3}
+
+
+def require(delegate, path):
+    target = find_delegate(delegate)
+    try:
+        if target.compiler:
+            Compiler(target.compiler, target.chip).compile(tensorplan.load(path))
+    except UnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("delegate", offloading.MODELS)
+def test_pieces_compile_whole_and_fewer_ops_stay_on_the_cpu(delegate, tmp_path):
+    if not offloading.is_installed(delegate):
+        pytest.skip(f"needs {offloading.MODULES[delegate]}")
+    shares = []
+    for name, (make, pins) in offloading.MODELS[delegate].items():
+        if not (path := make()).exists():
+            continue
+        plan = tensorplan.partition(
+            path, delegate, strategy="all", rewrite_to_fit=True, confirm=True, **pins
+        )
+        plan.save(folder := tmp_path / name)
+        files = [folder / piece.file for piece in plan.pieces if piece.delegated]
+        assert offloading.cpu_ops(delegate, files, falls_back=False) == [0] * len(files), name
+        on_cpu = {"backend": "onnxruntime"} if name in TOO_SLOW_TO_SIMULATE else {}
+        assert tensorplan.run(folder, check=path, **on_cpu, **pins).mismatches == [], name
+        before, _ = offloading.left_by_vendor(delegate, path, pins, tmp_path)
+        assert offloading.left_by_plan(plan) <= before, name
+        shares += [offloading.left_by_plan(plan) / before] if before else []
+    assert sum(shares) / len(shares) <= 0.5
+
+
+@pytest.mark.parametrize("name", ["convnext", "attention"])
+def test_vela_compiles_pieces_of_what_it_fails_on_whole(name, tmp_path):
+    require("ethos-u55", path := keras_models.converted(name, "int8"))
+    plan = tensorplan.partition(path, "ethos-u55", strategy="all")
+    plan.save(tmp_path)
+    files = [tmp_path / piece.file for piece in plan.pieces if piece.delegated]
+    assert files
+    assert offloading.cpu_ops("ethos-u55", files) == [0] * len(files)
+    assert tensorplan.run(tmp_path, check=path).mismatches == []
+
+
+@pytest.mark.parametrize("name", ["ocr-cls", "minilm", "basic-pitch-onnx"])
+def test_pieces_run_on_webgpu(name):
+    require("webgpu", corpus.MODELS["ocr-cls"].path)
+    entry = corpus.MODELS[name]
+    result = tensorplan.run(
+        tensorplan.partition(entry.path, "webgpu", strategy="all", **entry.pins), check=True
+    )
+    assert result.mismatches == []
+    assert {p["backend"] for p in result.to_dict()["pieces"] if p["delegated"]} == {"webgpu"}
+
+
+@pytest.mark.parametrize("chip", find_delegate("qnn-htp").chips)
+def test_each_of_qualcomms_chips_takes_a_cnn(chip):
+    if not offloading.is_installed("qnn-htp"):
+        pytest.skip("needs the qnn extra")
+    entry = corpus.MODELS["ocr-cls"]
+    plan = tensorplan.partition(entry.path, "qnn-htp", chip=chip, strategy="all", **entry.pins)
+    assert [piece.delegated for piece in plan.pieces] == [True]
+
+
+def test_litert_gpu_takes_efficientnet_once_it_is_rewritten():
+    require("litert-gpu", corpus.MODELS["face-detection"].path)
+    path = keras_models.converted("efficientnet", "int8")
+    assert not any(piece.delegated for piece in tensorplan.partition(path, "litert-gpu").pieces)
+    plan = tensorplan.partition(path, "litert-gpu", rewrite_to_fit=True)
+    assert [(piece.delegated, len(piece.nodes)) for piece in plan.pieces] == [(True, 255)]
+
+
+@pytest.mark.parametrize("delegate", single_ops.CASES)
+def test_a_table_agrees_with_the_real_thing_on_single_ops(delegate, tmp_path):
+    is_onnx = "onnx" in find_delegate(delegate).formats
+    require(delegate, corpus.MODELS["ocr-cls" if is_onnx else "face-detection"].path)
+    cases = islice(single_ops.CASES[delegate](tmp_path), 0, None, STRIDES.get(delegate, 1))
+    count, wrong = single_ops.disagreements(delegate, cases)
+    assert count > 50
+    assert len(wrong) <= 0.02 * count, wrong
+
+
+@pytest.mark.parametrize("precision", keras_models.PRECISIONS)
+@pytest.mark.parametrize("name", keras_models.NAMES)
+def test_xnnpack_makes_as_many_pieces_as_litert_does(name, precision):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(path := keras_models.converted(name, precision)))
+    interpreter.allocate_tensors()
+    real = sum(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details())
+    plan = tensorplan.partition(path, "xnnpack", strategy="all", measure=False)
+    assert sum(piece.delegated for piece in plan.pieces) == real
