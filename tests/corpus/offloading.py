@@ -39,7 +39,8 @@ for path in sys.argv[2:]:
     options.add_provider_for_devices(devices, {"backend_type": "htp", "soc_model": "57",
         "htp_arch": "75", "offload_graph_io_quantization": "0"})
     try:
-        parts = ort.InferenceSession(path, options, enable_fallback=0).get_provider_graph_assignment_info()
+        session = ort.InferenceSession(path, options, enable_fallback=0)
+        parts = session.get_provider_graph_assignment_info()
         counts.append(sum(len(p.get_nodes()) for p in parts if p.ep_name == "CPUExecutionProvider"))
     except Exception:
         counts.append(None)

@@ -1,6 +1,6 @@
 """Models of one op each, in several types and ranks, to compare a table with its compiler."""
 
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 import onnx
@@ -106,9 +106,9 @@ def _onnx_case(template, dtype, rank):
     return model
 
 
-def onnx_cases(folder):
+def onnx_cases(folder, stride=1):
     """The name and the file of each case that ONNX Runtime runs on the CPU."""
-    for template, (dtype, rank) in product(_OF_ANY_RANK + _OF_IMAGES, _ONNX_KINDS):
+    for template, (dtype, rank) in list(product(_OF_ANY_RANK + _OF_IMAGES, _ONNX_KINDS))[::stride]:
         if template in _OF_IMAGES and rank == 2:
             continue
         model = _onnx_case(template, dtype, rank)
@@ -123,7 +123,8 @@ def onnx_cases(folder):
 _INDICES = dict.fromkeys(("picks", "picks32", "rows", "places"), 0)
 
 _LITE_UNARY = """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG LOG_SOFTMAX NEG RELU RELU6
-    RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT SQUARE ZEROS_LIKE LOGISTIC TANH LOGICAL_NOT"""
+    RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT SQUARE ZEROS_LIKE LOGISTIC TANH
+    LOGICAL_NOT"""
 _LITE_BINARY = """ADD ATAN2 DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM MUL POW PRELU SQUARED_DIFFERENCE
     SUB ADD_N LOGICAL_AND LOGICAL_OR RIGHT_SHIFT BATCH_MATMUL"""
 _LITE_COMPARISONS = "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL"
@@ -228,15 +229,15 @@ def _saved(operator, path):
     return file.save(path)
 
 
-def tflite_cases(folder):
+def tflite_cases(folder, stride=1):
     """The name and the file of each case that LiteRT runs. It also gives the outputs' shapes."""
     path = folder / "case.tflite"
-    for dtype, rank in _LITE_KINDS:
-        for label, operator in _lite_operators(dtype, rank):
-            if (shapes := _output_shapes(_saved(operator, path))) is not None:
-                for tensor, shape in zip(operator.outputs, shapes, strict=True):
-                    tensor.shape = shape
-                yield f"{label} {dtype}/{rank}", _saved(operator, path)
+    cases = ((*kind, *case) for kind in _LITE_KINDS for case in _lite_operators(*kind))
+    for dtype, rank, label, operator in islice(cases, 0, None, stride):
+        if (shapes := _output_shapes(_saved(operator, path))) is not None:
+            for tensor, shape in zip(operator.outputs, shapes, strict=True):
+                tensor.shape = shape
+            yield f"{label} {dtype}/{rank}", _saved(operator, path)
 
 
 def _output_shapes(path):

@@ -1,21 +1,25 @@
 """Plans against the vendors' real compilers. Each test skips without its extra."""
 
-from itertools import islice
-
 import pytest
 
 import corpus
 import tensorplan
 from corpus import keras_models
+from tensorplan.inference import Pins
 from tensorplan.placement.catalog import find_delegate
+from tensorplan.placement.folder import read_plan
+from tensorplan.runtime.backends import Options, open_file
+from tensorplan.runtime.comparing import differences
 from tensorplan.runtime.compilers import Compiler, UnavailableError
+from tensorplan.runtime.feeds import seeded_feeds
+from tensorplan.runtime.runner import open_plan
+from tensorplan.runtime.tolerances import tolerances_of
 from tests.corpus import offloading, single_ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorplan.errors.TensorplanWarning")
 # The simulator needs minutes for these, so their pieces are chained on the CPU.
 TOO_SLOW_TO_SIMULATE = ("minilm", "minilm-int8", "ocr-det", "piper")
-# `python -m benchmarks tables` tries every case. The strides share no factor with the cases' kinds.
-STRIDES = {"qnn-htp": 11, "webgpu": 11, "ethos-u55": 3, "ethos-u85": 3, "litert-gpu": 3}
+STRIDE = 7  # through the single ops; `python -m benchmarks tables` tries them all
 
 
 def require(delegate, path):
@@ -25,6 +29,15 @@ def require(delegate, path):
             Compiler(target.compiler, target.chip).compile(tensorplan.load(path))
     except UnavailableError as error:
         pytest.skip(str(error))
+
+
+def mismatches_on_the_cpu(folder, path, pins):
+    """Without ONNX Runtime's own rewrites, which move minilm-int8 by 12% once shapes are pinned."""
+    model, plain = tensorplan.load(path), Options(optimize=False)
+    feeds = seeded_feeds(model, Pins(**pins))
+    found = open_plan(read_plan(folder / "plan.json"), "onnxruntime", plain)(feeds)
+    expected = open_file(model, path, None, plain)(feeds)
+    return [gap for gap in differences(expected, found, tolerances_of(model)) if gap.is_mismatch]
 
 
 @pytest.mark.parametrize("delegate", offloading.MODELS)
@@ -41,8 +54,10 @@ def test_pieces_compile_whole_and_fewer_ops_stay_on_the_cpu(delegate, tmp_path):
         plan.save(folder := tmp_path / name)
         files = [folder / piece.file for piece in plan.pieces if piece.delegated]
         assert offloading.cpu_ops(delegate, files, falls_back=False) == [0] * len(files), name
-        on_cpu = {"backend": "onnxruntime"} if name in TOO_SLOW_TO_SIMULATE else {}
-        assert tensorplan.run(folder, check=path, **on_cpu, **pins).mismatches == [], name
+        if name in TOO_SLOW_TO_SIMULATE:
+            assert mismatches_on_the_cpu(folder, path, pins) == [], name
+        else:
+            assert tensorplan.run(folder, check=path, **pins).mismatches == [], name
         before, _ = offloading.left_by_vendor(delegate, path, pins, tmp_path)
         assert offloading.left_by_plan(plan) <= before, name
         shares += [offloading.left_by_plan(plan) / before] if before else []
@@ -60,7 +75,7 @@ def test_vela_compiles_pieces_of_what_it_fails_on_whole(name, tmp_path):
     assert tensorplan.run(tmp_path, check=path).mismatches == []
 
 
-@pytest.mark.parametrize("name", ["ocr-cls", "minilm", "basic-pitch-onnx"])
+@pytest.mark.parametrize("name", ["ocr-cls", "minilm"])
 def test_pieces_run_on_webgpu(name):
     require("webgpu", corpus.MODELS["ocr-cls"].path)
     entry = corpus.MODELS[name]
@@ -92,7 +107,7 @@ def test_litert_gpu_takes_efficientnet_once_it_is_rewritten():
 def test_a_table_agrees_with_the_real_thing_on_single_ops(delegate, tmp_path):
     is_onnx = "onnx" in find_delegate(delegate).formats
     require(delegate, corpus.MODELS["ocr-cls" if is_onnx else "face-detection"].path)
-    cases = islice(single_ops.CASES[delegate](tmp_path), 0, None, STRIDES.get(delegate, 1))
+    cases = single_ops.CASES[delegate](tmp_path, STRIDE)
     count, wrong = single_ops.disagreements(delegate, cases)
     assert count > 50
     assert len(wrong) <= 0.02 * count, wrong

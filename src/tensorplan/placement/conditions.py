@@ -63,6 +63,11 @@ def _has_weights_like_input(subject: Subject) -> bool:
     return len({fact.dtype.is_float for fact in subject.operands[:2]}) == 1
 
 
+def _has_symmetric_weights(subject: Subject) -> bool:
+    found = (subject.quantization(value) for value in subject.node.inputs[1:2] if value)
+    return not any(any(quantization.zero_points) for quantization in found if quantization)
+
+
 def _pads_every_axis(subject: Subject) -> bool:
     return not any(fact.present for fact in subject.operands[3:])
 
@@ -129,6 +134,7 @@ CONDITIONS = {
     "same-quantization": Condition("one scale and zero point throughout", _keeps_quantization),
     "float32-or-quantized": Condition("float32 or quantized input", _is_float32_or_quantized),
     "weights-like-input": Condition("float weights for float input", _has_weights_like_input),
+    "symmetric-weights": Condition("a zero point of 0 on input 1", _has_symmetric_weights),
     "pads-every-axis": Condition("its pads given for every axis", _pads_every_axis),
     "in-gelu": Condition("to be part of a GELU", _is_in_gelu),
     "equal-batch-dims": Condition("operands with equal batch dims", _has_equal_batch_dims),

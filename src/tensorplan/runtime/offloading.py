@@ -171,12 +171,12 @@ def _rewritten(first: Attempt, pins: Pins, request: Request) -> Attempt:
 
 
 def _best_fit(first: Attempt, pins: Pins, request: Request) -> Attempt:
-    """Pins and optimizes, then tries each fitting rule for as long as one lets more nodes over."""
+    """Pins, optimizes, and tries each fitting rule, keeping what lets more nodes over."""
     if not first.refused:
         return first
     start = Refit.of(first.builder.loaded, pins)
     best = _attempt(request, start.optimized())
-    if best is None or best.refused > first.refused:
+    if best is None or best.refused >= first.refused:  # the less that changes, the better
         best = _attempt(request, start) or first
     for _ in range(_MAX_FITTING_ROUNDS):
         before = best

@@ -18,7 +18,7 @@ from tensorplan.rewrite.specializing import specialized
 from tensorplan.runtime.verification import reference_for, verified
 
 _ASSUMED = Assumptions.of(Assumption.STORED_SHAPES)  # as for any plan's pieces
-_TIDYING = ("dead-code", "no-ops", "merge-duplicates", "merge-views", "merge-casts")
+_TIDYING = ("dead-code", "no-ops", "fold-shapes", "merge-duplicates", "merge-views", "merge-casts")
 
 
 @dataclass(frozen=True)

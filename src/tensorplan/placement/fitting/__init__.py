@@ -20,14 +20,20 @@ class _Entry(NamedTuple):
     root: type[Op]
     apply: Callable[[Goal, Rewriter, Match[Any]], Replacement]
     phrase: str  # for reports, with a count and the root's op
+    rounding: Rounding = Rounding.SAME
 
 
 RULES = {
-    "lower-ranks": _Entry(Op, ranks.on_fewer_axes, "{count} {op} put on fewer axes"),
+    "lower-ranks": _Entry(
+        Op, ranks.on_fewer_axes, "{count} {op} put on fewer axes", Rounding.OF_RUNS
+    ),
     "cast-first": _Entry(Cast, indices.cast_first, "{count} {op} moved ahead of refused reshapes"),
     "narrow-indices": _Entry(Op, indices.in_int32, "{count} {op} narrowed from int64 to int32"),
     "stay-in-int8": _Entry(
-        Quantize, quantized.on_integers, "{count} x DEQUANTIZE, op, QUANTIZE as one MUL"
+        Quantize,
+        quantized.on_integers,
+        "{count} x DEQUANTIZE, op, QUANTIZE as one MUL",
+        Rounding.OF_RUNS,
     ),
     "wrap-in-qdq": _Entry(
         Dequantize, quantized.as_qdq_group, "{count} x op on bare integers as a QDQ group"
@@ -36,7 +42,5 @@ RULES = {
 
 
 def fitting_rule(name: str, goal: Goal) -> Rule:
-    root, apply, _ = RULES[name]
-    return Rule(
-        name, "", (root,), partial(apply, goal), reads_spec=False, rounding=Rounding.OF_RUNS
-    )
+    root, apply, _, rounding = RULES[name]
+    return Rule(name, "", (root,), partial(apply, goal), reads_spec=False, rounding=rounding)
