@@ -36,7 +36,7 @@ def runner_for(model, delegate, folder: Path, **options):
     from tensorplan.runtime.backends import Options
     from tensorplan.runtime.runner import open_plan
 
-    tensorplan.partition(model, delegate, strategy="all", **options).save(folder)
+    tensorplan.partition(model, delegate, strategy="all", measure=False, **options).save(folder)
     return open_plan(read_plan(folder / PLAN_FILE), None, Options())
 
 

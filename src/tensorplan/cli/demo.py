@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> int:
 
     model, one = sample_model(), {"batch": 1}
     optimization = tensorplan.optimize(model, dims=one)
-    plan = tensorplan.partition(optimization.model, "qnn-htp", rewrite_to_fit=True, confirm=False)
+    plan = tensorplan.partition(optimization.model, "qnn-htp", rewrite_to_fit=True)
     trial = tensorplan.run(plan, check=model)
     steps = {
         "analyze demo.onnx --dim batch=1": tensorplan.analyze(model, dims=one),
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
             model, dims={"batch": [1, 8, 32]}, devices=["t4", "h100"]
         ),
         "optimize demo.onnx --dim batch=1 -o small.onnx": optimization,
-        "partition small.onnx --delegate qnn-htp --no-confirm --rewrite-to-fit -o plan": plan,
+        "partition small.onnx --delegate qnn-htp --rewrite-to-fit -o plan": plan,
         "run plan --against demo.onnx": trial,
     }
     if arguments.json:
