@@ -17,8 +17,9 @@ from tensorplan.runtime.tolerances import tolerances_of
 from tests.corpus import offloading, single_ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorplan.errors.TensorplanWarning")
-# The simulator needs minutes for these, so their pieces are chained on the CPU.
-TOO_SLOW_TO_SIMULATE = ("minilm", "minilm-int8", "ocr-det", "piper")
+# These are chained on the CPU. The first four take the simulator too long. On noise, the last gives
+# only rounding: ONNX Runtime's own two ways of running it differ by 84% of its peak.
+NOT_SIMULATED = ("minilm", "minilm-int8", "ocr-det", "piper", "ocr-det-qdq")
 STRIDE = 7  # through the single ops; `python -m benchmarks tables` tries them all
 
 
@@ -54,7 +55,7 @@ def test_pieces_compile_whole_and_fewer_ops_stay_on_the_cpu(delegate, tmp_path):
         plan.save(folder := tmp_path / name)
         files = [folder / piece.file for piece in plan.pieces if piece.delegated]
         assert offloading.cpu_ops(delegate, files, falls_back=False) == [0] * len(files), name
-        if name in TOO_SLOW_TO_SIMULATE:
+        if name in NOT_SIMULATED:
             assert mismatches_on_the_cpu(folder, path, pins) == [], name
         else:
             assert tensorplan.run(folder, check=path, **pins).mismatches == [], name

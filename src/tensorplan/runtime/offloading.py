@@ -148,9 +148,9 @@ def _with_suggestion(first: Attempt, pins: Pins, request: Request) -> Plan:
     plan = first.plan(decomposes=False)
     if not plan.refused or len(plan.loaded.model.graph.nodes) > _MAX_NODES_TO_SUGGEST_FOR:
         return plan
-    if (best := _best_fit(first, pins, request)) is first:
+    best = _best_fit(first, pins, request)
+    if best is first or not (better := best.fitted).is_offloaded:
         return plan
-    better = best.fitted
     pieces = sum(piece.delegated for piece in better.pieces)
     suggestion = Suggestion(list(better.rewrites), pieces, better.planned_ns, better.steps)
     return replace(plan, suggestion=suggestion)

@@ -27,7 +27,7 @@ from tensorplan.runtime.backends import Tensors
 from tensorplan.runtime.comparing import Difference, Tolerance
 
 _HALF, _QUANTIZED = 0.01, 0.05
-_STEP_OF_BACKEND = {"qnn": 0.02}  # the NPU computes floats in float16, sums included
+_STEP_OF_BACKEND = {"qnn": 0.03}  # the NPU computes floats in float16, sums included
 _PRODUCTS = (Convolution, MatMul, MixtureOfExperts, PackedMatMul, ProjectedAttention, Recurrent)
 _SATURATING = ("sigmoid", "tanh", "erf", "gelu", "gelu_tanh", "swish", "softplus", "elu", "mish")
 

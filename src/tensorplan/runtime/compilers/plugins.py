@@ -63,7 +63,8 @@ def _mark(node: Node, mark: str) -> None:
 def _cause(plugin: Plugin, outcome: Outcome[Any]) -> str:
     cause = _MARK.sub("", _PREAMBLE.sub("", outcome.error))
     if _CANNOT_START.search(outcome.error):
-        raise UnavailableError(f"{plugin.title} does not start on this machine: ...{cause[-120:]}")
+        last = cause.rpartition(". ")[2]
+        raise UnavailableError(f"{plugin.title} does not start on this machine: {last:.200}")
     return cause[:300]
 
 
