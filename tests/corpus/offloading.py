@@ -90,4 +90,6 @@ def left_by_vendor(delegate, path, pins, folder):
 
 
 def left_by_plan(plan):
-    return sum(len(fallback.nodes) for fallback in plan.fallbacks)
+    """With the nodes inside subgraphs, which the vendors' tools count too."""
+    nodes = [node for fallback in plan._plan().fallbacks for node in fallback.nodes]
+    return len(nodes) + sum(len(g.nodes) for n in nodes for body in n.bodies for g in body.walk())

@@ -58,7 +58,7 @@ def test_pieces_compile_whole_and_fewer_ops_stay_on_the_cpu(delegate, tmp_path):
         if name in NOT_SIMULATED:
             assert mismatches_on_the_cpu(folder, path, pins) == [], name
         else:
-            assert tensorplan.run(folder, check=path, **pins).mismatches == [], name
+            assert tensorplan.run(plan, check=True).mismatches == [], name
         before, _ = offloading.left_by_vendor(delegate, path, pins, tmp_path)
         assert offloading.left_by_plan(plan) <= before, name
         shares += [offloading.left_by_plan(plan) / before] if before else []

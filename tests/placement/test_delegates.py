@@ -95,7 +95,8 @@ def test_what_the_providers_refuse_beyond_their_lists(name, node, reason):
 @pytest.mark.parametrize(("tail", "is_taken"), [("Add (p, b)", True), ("Relu (p)", False)])
 def test_nnapi_takes_a_product_that_onnx_runtime_makes_a_gemm_of(tail, is_taken):
     model = oracle.model(f"""g (float[1, 3, 2] x) => (y)
-        <float[2, 2] w = {{1, 2, 3, 4}}, float[2] b = {{1, 2}}> {{ p = MatMul (x, w) y = {tail} }}""")
+        <float[2, 2] w = {{1, 2, 3, 4}}, float[2] b = {{1, 2}}>
+        {{ p = MatMul (x, w) y = {tail} }}""")
     plan = partition(model, "nnapi", strategy="all")
     assert (plan.fallbacks == []) == is_taken
     assert "deprecated NNAPI" in repr(plan)

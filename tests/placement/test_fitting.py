@@ -162,13 +162,25 @@ def test_a_computed_target_costs_litert_gpu_the_whole_model_until_it_is_rewritte
         ("(float[4] x) => (y) { [find] at = NonZero (x) y = Abs (at) }", "follow node 'find'"),
         (
             """(float[4] x, bool fast) => (y) { y = If (fast)
-            <then_branch = t () => (a) { a = Relu (x) }, else_branch = e () => (b) { b = Neg (x) }> }""",
+            <then_branch = t () => (a) { a = Relu (x) },
+             else_branch = e () => (b) { b = Neg (x) }> }""",
             "--value fast=...",
         ),
     ],
 )
 def test_what_cannot_be_mended_is_explained(graph, cure):
     assert cure in " ".join(fitted(oracle.model(f"g {graph}"), "qnn-htp").to_dict()["cures"])
+
+
+def test_only_a_value_that_decides_a_branch_is_written_in(delegate):
+    model = oracle.model("""g (float[4] x, float gain, bool fast) => (y) { s = Mul (x, gain)
+        y = If (fast) <then_branch = t () => (a) { a = Relu (s) },
+                       else_branch = e () => (b) { b = Neg (s) }> }""")
+    plan = fitted(model, delegate(["Mul", "Relu"]), values={"fast": True, "gain": 2})
+    assert [(piece.delegated, piece.inputs) for piece in plan.pieces] == [(True, ["x", "gain"])]
+    assert run(plan, check=True).mismatches == []
+    with pytest.raises(tensorplan.TensorplanError, match="no input is named 'fast'"):
+        run(plan, values={"fast": False})
 
 
 def test_pins_hold_in_the_rewritten_model(delegate):
@@ -183,7 +195,8 @@ def test_a_rewrite_that_changes_the_outputs_is_dropped(delegate, monkeypatch):
     from tensorplan.placement.fitting import ranks
 
     monkeypatch.setattr(ranks, "order_of", lambda match: [0, 1, 2, 4, 3])
-    model = oracle.model("""g (float[32] x) => (y) <int64[5] high = {2, 2, 2, 2, 2}, int64[1] flat = {-1}>
+    model = oracle.model("""g (float[32] x) => (y)
+        <int64[5] high = {2, 2, 2, 2, 2}, int64[1] flat = {-1}>
         { a = Reshape (x, high) r = Transpose <perm = [1, 0, 2, 3, 4]> (a) s = Reshape (r, flat)
           y = Neg (s) }""")
     with pytest.warns(tensorplan.TensorplanWarning, match="replaced single nodes only"):

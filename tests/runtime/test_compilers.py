@@ -13,7 +13,8 @@ from tensorplan import TensorplanError, partition
 from tensorplan.runtime.compilers import Compilation, Compiler, calling, qnn
 from tests import oracle
 
-CHAIN = "g (float[64, 64] x) => (y) { [a] a = Relu (x) [b] b = Exp (a) [c] c = Erf (b) [d] y = Neg (c) }"
+CHAIN = """g (float[64, 64] x) => (y) {
+    [a] a = Relu (x) [b] b = Exp (a) [c] c = Erf (b) [d] y = Neg (c) }"""
 
 
 def abort():

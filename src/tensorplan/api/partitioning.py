@@ -13,6 +13,7 @@ from tensorplan.errors import UsageError, blaming, option
 from tensorplan.formats.footprint import require_weights
 from tensorplan.formats.transforms import frozen
 from tensorplan.heap import gc_paused
+from tensorplan.inference import Pins
 from tensorplan.ir import Model
 from tensorplan.placement.catalog import find_delegate
 from tensorplan.placement.folder import write_plan
@@ -22,6 +23,7 @@ from tensorplan.report.html.partition import partition_html
 from tensorplan.report.partition import partition_page
 from tensorplan.report.plan import break_even_of, fallbacks_of, latency_of, pieces_of, plan_document
 from tensorplan.results import Fallback, Piece, PlanLatency
+from tensorplan.rewrite.specializing import specialized
 from tensorplan.runtime.offloading import Request, plan_for
 
 
@@ -52,7 +54,7 @@ class Partition(Result):
 
 
 def whole_model(partition: Partition) -> Model:
-    """The model that was split, before any rewrite."""
+    """The model that was split, before any rewrite, with the plan's inputs."""
     return partition._whole()
 
 
@@ -115,6 +117,7 @@ def partition(
     pins = pins_of(shapes, dims, values, ignore_stored_shapes).resolved(whole.graph.inputs)
     with gc_paused():
         plan = plan_for(whole, pins, request)
+        fixed = {name: value for name, value in pins.values.items() if name not in plan.values}
         return Partition(
             Deferred(plan_document, plan),
             Deferred(partition_page, plan),
@@ -125,5 +128,5 @@ def partition(
             confirmed_by=plan.confirmation.compiler,
             _html=Deferred(partition_html, plan),
             _plan=Transient(plan),
-            _whole=Transient(whole),
+            _whole=Transient(specialized(whole, Pins(values=fixed))),
         )

@@ -24,8 +24,8 @@ def cures(plan: Plan) -> Iterator[str]:
     deciders = (name for node in branches for name in deciding_inputs(node, plan.loaded.root))
     for name in dict.fromkeys(deciders):
         yield (
-            f"Input '{name}' decides a branch. If it never changes, `tensorplan optimize "
-            f"--value {name}=...` removes the branch, and what is inside can be offloaded."
+            f"Input '{name}' decides a branch. If it never changes, add --value {name}=... and "
+            "--rewrite-to-fit, so that what is inside can be offloaded."
         )
 
 

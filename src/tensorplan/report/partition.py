@@ -82,7 +82,8 @@ def _confirmation(plan: Plan) -> Iterator[tuple[str, str]]:
             "Its estimate",
             f"{sum(e.cycles for e in estimates):,} cycles, "
             f"{text.size(max(e.sram_bytes for e in estimates))} of SRAM and "
-            f"{text.size(sum(e.flash_bytes for e in estimates))} outside it ({estimates[0].system})",
+            f"{text.size(sum(e.flash_bytes for e in estimates))} outside it "
+            f"({estimates[0].system})",
         )
 
 

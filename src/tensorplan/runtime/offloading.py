@@ -101,13 +101,16 @@ class Attempt:
 
     @property
     def refused(self) -> int:
-        fallbacks = self.fitted.fallbacks
-        return sum(len(f.nodes) for f in fallbacks if f.is_refused and f.reason != PINNED)
+        """How many nodes, with those inside them."""
+        refusals = (f for f in self.fitted.fallbacks if f.is_refused and f.reason != PINNED)
+        nodes = [node for fallback in refusals for node in fallback.nodes]
+        inner = (graph for node in nodes for body in node.bodies for graph in body.walk())
+        return len(nodes) + sum(len(graph.nodes) for graph in inner)
 
     def is_better_than(self, other: "Attempt") -> bool:
         """`all` wants nodes on the delegate at any price, and `best` only if they cost no time."""
         is_fast = self.fitted.planned_ns <= other.fitted.planned_ns * _SLACK
-        takes_any = self.refused < sum(len(piece.nodes) for piece in self.fitted.pieces)
+        takes_any = len(self.fitted.refused) < sum(len(p.nodes) for p in self.fitted.pieces)
         is_wanted = is_fast or self._request.strategy == "all"
         return self.refused < other.refused and takes_any and is_wanted
 

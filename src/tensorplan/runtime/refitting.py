@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from tensorplan.cost.deciders import deciding_inputs
 from tensorplan.errors import holding_warnings
 from tensorplan.inference import Inference, Pins
 from tensorplan.inference.assumptions import Assumption, Assumptions
+from tensorplan.inference.pins import unaliased
 from tensorplan.ir import Model
 from tensorplan.ir.dims import identifier
+from tensorplan.ops.control import Branch
 from tensorplan.placement.fitting import RULES
 from tensorplan.rewrite import RewriteStep, Rewritten, Rule, rewrite
 from tensorplan.rewrite.rule import Rounding
@@ -33,7 +36,7 @@ class Refit:
 
     @classmethod
     def of(cls, loaded: Inference, pins: Pins) -> Self:
-        """Sizes are written into the model. Values are not: a plan's inputs stay what they were."""
+        """Sizes are written into the model, and of the values only those that decide a branch."""
         model, facts, symbols = loaded.model, loaded.root.facts, loaded.table.by_name
         resizable = (value for value in model.graph.inputs if value.is_resizable)
         stored = {v.name: facts[v].static_shape for v in resizable if facts[v].is_static}
@@ -42,11 +45,18 @@ class Refit:
             for name, size in pins.dims.items()
             if (symbol := symbols.get(identifier(name))) and not symbol.node
         }
-        written = Pins({**pins.shapes, **stored}, of_inputs, {}, pins.ignore_stored_shapes, False)
+        branches = (node for node in model.graph.nodes if isinstance(node.spec, Branch))
+        aliases = {name: None for node in branches for name in deciding_inputs(node, loaded.root)}
+        deciders = unaliased(aliases, model.graph.inputs)
+        fixed = {name: value for name, value in pins.values.items() if name in deciders}
+        shapes = {**pins.shapes, **stored}
+        written = Pins(shapes, of_inputs, fixed, pins.ignore_stored_shapes, trust_defaults=False)
         others = {name: size for name, size in pins.dims.items() if name not in of_inputs}
         with holding_warnings():
             pinned = specialized(model, written)
-        left = replace(pins, shapes={}, dims=others)
+        kept = {value.name for value in pinned.graph.inputs}
+        values = {name: value for name, value in pins.values.items() if name in kept}
+        left = replace(pins, shapes={}, dims=others, values=values)
         return cls(model, replace(written, values=pins.values), left, pinned, pinned)
 
     def optimized(self) -> Self:
@@ -78,10 +88,12 @@ class Refit:
             for value in after.inputs
             if value.declared and value.declared.shape and value.open_type != declared[value.name]
         ]
+        fixed = [name for name in self.pins.values if name not in self.open_pins.values]
         fitted = Counter((step.op, step.rule) for step in self.steps if step.rule in RULES)
         others = len(self.steps) - fitted.total()
         return [
             *pinned,
+            *(f"'{name}' fixed at {self.pins.values[name]} and removed" for name in fixed),
             *[f"optimized from {len(before.nodes):,} nodes to {len(after.nodes):,}"] * bool(others),
             *(
                 RULES[rule].phrase.format(count=count, op=op)
