@@ -4,6 +4,7 @@ import mmap
 import secrets
 import shutil
 import signal
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -53,6 +54,12 @@ class ModelFiles:
         if contents := map_file(path):
             self._mapped.setdefault(path, contents.obj)
         return contents
+
+    def release_pages(self) -> None:
+        """Stops the pages that were read from counting as this process's memory."""
+        for mapping in list(self._mapped.values()):
+            if sys.platform != "win32" and isinstance(mapping, mmap.mmap):
+                mapping.madvise(mmap.MADV_DONTNEED)
 
     def check_mapped(self) -> None:
         """A mapping outlives a rename over its file, but not a write into it."""

@@ -55,6 +55,13 @@ def in_child(function: Callable[..., _T], *arguments: object, seconds: float | N
     return result
 
 
+def end_child() -> None:
+    """The next call starts another. Engines leave a heap that does not shrink."""
+    with _lock:
+        if _child.cache_info().currsize:
+            _stop(_child(os.getpid()))
+
+
 @cache
 def _child(parent_id: int) -> "subprocess.Popen[bytes]":
     """A forked process has another id, and so gets a child of its own."""

@@ -80,11 +80,8 @@ class Window:
                 # and ONNX Runtime refuses a model that relies on the true size.
                 room = size + axis.before + axis.after - axis.extent
                 is_counted_alike = self._positions(size, axis) == ceil_div(room, axis.stride) + 1
-                yield (
-                    not self.truncates
-                    or is_counted_alike
-                    or axis.after + axis.stride <= axis.extent
-                )
+                is_never_in_padding = at_least(axis.extent, axis.after + axis.stride)
+                yield not self.truncates or is_counted_alike or bool(is_never_in_padding)
             else:
                 is_plain = not self.truncates or axis.stride == 1
                 fits = at_least(size + axis.before + axis.after, axis.extent)

@@ -98,7 +98,9 @@ def _run(session: IsolatedSession, feeds: Tensors) -> Tensors:
 def _race(
     session: IsolatedSession, rival: IsolatedSession, feeds: Tensors, seconds: float, rounds: int
 ) -> Turns:
-    return in_turns([partial(opened_here(s), feeds) for s in (rival, session)], seconds, rounds)
+    is_warm = session.key in _open_sessions and rival.key in _open_sessions
+    calls = [partial(opened_here(each), feeds) for each in (rival, session)]
+    return in_turns(calls, seconds, rounds, is_warm=is_warm)
 
 
 def _close(key: UUID) -> None:

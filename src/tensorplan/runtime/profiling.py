@@ -80,7 +80,11 @@ def _attributed(traced: Sequence[Traced], graph: Graph) -> list[MeasuredKernel]:
         return [v.producer for v in node.reads() if v.producer and v not in constants]
 
     ends = list(map(named, traced))
-    owners = {node: at for at, nodes in reversed(list(enumerate(ends))) for node in nodes}
+    owners: dict[Node, int] = {}
+    # A change of layout is named after the node beside it, and is not that node's own kernel.
+    for at in sorted(range(len(traced)), key=lambda at: traced[at].op.startswith("Reorder")):
+        for node in ends[at]:
+            owners.setdefault(node, at)
     for end, at in sorted(owners.items(), key=itemgetter(1)):
         for source in sources(end):
             unnamed = [] if source in owners else [source]

@@ -67,9 +67,11 @@ class Turns(NamedTuple):
         return _MEDIANS_ERROR * spread(ratios) / sqrt(len(ratios))
 
 
-def in_turns(calls: Sequence[Callable[[], object]], seconds: float, rounds: int) -> Turns:
+def in_turns(
+    calls: Sequence[Callable[[], object]], seconds: float, rounds: int, *, is_warm: bool = False
+) -> Turns:
     """At least `rounds` rounds, for at least `seconds`. Every other one is in reverse order."""
-    for call in calls:
+    for call in () if is_warm else calls:
         _repeated(call, 0, _WARM_UPS)
     timed: list[list[float]] = []
     start_ns, others_s = perf_counter_ns(), _others_cpu_s()

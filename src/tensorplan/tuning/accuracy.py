@@ -19,14 +19,17 @@ _CONFIDENCE = 0.99
 _FAINT = 1e-3
 
 
-def expected_bound(errors: Sequence[float]) -> float:
-    """An error that 99 in 100 fresh samples stay within, if errors are log-normal."""
+def expected_bound(errors: Sequence[float], count: int) -> float:
+    """An error that 99 in 100 fresh samples stay within, if errors are log-normal.
+
+    It is as tight as `count` errors allow, of which these may be only the first.
+    """
     worst = max(errors)
     if not (0 < worst < inf and errors[1:]):
         return worst
     logs = [log(max(error, worst / 4)) for error in errors]  # small errors say nothing of large
-    quantile = float(stdtrit(len(logs) - 1, _CONFIDENCE))
-    return max(worst, exp(fmean(logs) + quantile * stdev(logs) * sqrt(1 + 1 / len(logs))))
+    quantile = float(stdtrit(count - 1, _CONFIDENCE))
+    return max(worst, exp(fmean(logs) + quantile * stdev(logs) * sqrt(1 + 1 / count)))
 
 
 def telling_error(first: Tensors, second: Tensors, computed: Sequence[str]) -> float:

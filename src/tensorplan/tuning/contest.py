@@ -4,12 +4,12 @@ Engines run in a child process, so that one that crashes costs only its candidat
 sessions are open: the leader's, and that of the candidate which is timed in turns with it.
 """
 
+import itertools
 import pickle
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from math import inf, log
 from pathlib import Path
 from time import monotonic
@@ -18,20 +18,21 @@ from tensorplan import formats
 from tensorplan.errors import holding_warnings
 from tensorplan.formats.footprint import bytes_on_disk
 from tensorplan.ir import Model
+from tensorplan.isolation import end_child
 from tensorplan.runtime.backends import Options, RunError, Tensors
 from tensorplan.runtime.distances import relative_distance
 from tensorplan.runtime.isolated import IsolatedSession
 from tensorplan.runtime.stopwatch import Turns
 from tensorplan.tuning.accuracy import Metric, expected_bound
 from tensorplan.tuning.candidates import Candidate, Goal
-from tensorplan.tuning.samples import FEW, Samples
+from tensorplan.tuning.samples import Samples
 
 MARGIN = 1.02  # speeds that differ by less are taken to be the same
 _HEAT_S, _ROUNDS = 0.4, 3
 _MOST_HEATS = 5
 _SHARE_FOR_A_RACE = 1 / 40  # of the search's time
 _SHARE_FOR_ERRORS = 1 / 100  # of the search's time, for one candidate on one kind of sample
-_MOST_SAMPLES = 64
+_FEWEST_SAMPLES, _MOST_SAMPLES = (6, 12), 64  # fitted to, and held out
 
 
 class OutOfTime(Exception):
@@ -55,7 +56,8 @@ class Contest:
         self.candidates: list[Candidate] = []
         self.is_busy = False
         self.original_ns = 0.0
-        self._folder, self._serial, self._start = folder, count(), monotonic()
+        self._folder, self._serial, self._start = folder, itertools.count(), monotonic()
+        self._is_l2 = terms.metric is relative_distance
         self._longest_s = 0.0  # that a candidate has taken
         self._sessions: dict[Candidate, IsolatedSession] = {}
         self._expected: dict[int, Path] = {}  # by the sample's id; outputs may be large
@@ -71,7 +73,8 @@ class Contest:
         self.run_s = monotonic() - start
         self.original_ns = self.run_s * 1e9
         affordable = int(self.terms.seconds * _SHARE_FOR_ERRORS / self.run_s)
-        self.samples = samples.at_most(min(max(affordable, FEW), _MOST_SAMPLES))
+        counts = (min(max(affordable, least), _MOST_SAMPLES) for least in _FEWEST_SAMPLES)
+        self.samples = samples.at_most(*counts)
         for sample in (*self.samples.fitted, *self.samples.held_out):
             path = self._expected[id(sample)] = self._folder / f"outputs-{next(self._serial)}"
             path.write_bytes(pickle.dumps(session(sample), pickle.HIGHEST_PROTOCOL))
@@ -92,7 +95,7 @@ class Contest:
     @property
     def left_s(self) -> float:
         """Less what the last race will take."""
-        return self.terms.seconds - self.spent_s - self._longest_s
+        return self.terms.seconds - self.spent_s - self._longest_s / 2
 
     def announce(self, step: str, needed_s: float = 0) -> None:
         if self.left_s < needed_s:
@@ -111,6 +114,7 @@ class Contest:
         path = self._folder / str(next(self._serial)) / f"model{model.dialect.suffix}"
         path.parent.mkdir()
         model.dialect.write(model, path)
+        model.files.release_pages()
         with holding_warnings():
             return path, formats.load(str(path), model.signature)
 
@@ -131,14 +135,14 @@ class Contest:
         return IsolatedSession.of(model, candidate.path, engine.backend, Options().tuned(engine))
 
     def make_room(self) -> None:
-        """Closes the leader's session, until its next race."""
-        self._sessions[self.leader].close()
+        """Frees all that engines hold. The leader's session opens again for its next race."""
+        end_child()
 
     # Judging
 
     def enter(self, candidate: Candidate, model: Model, *, always_timed: bool = False) -> None:
         """Measures a candidate. It takes the lead if it is better, and within the error."""
-        self.announce(f"trying {candidate.form} on {candidate.engine}", self._longest_s)
+        self.announce(f"trying {candidate.form} on {candidate.engine}", self._longest_s / 2)
         start, session = monotonic(), self.session(model, candidate)
         candidate.file_bytes = bytes_on_disk(model)
         try:
@@ -156,7 +160,7 @@ class Contest:
         )
 
     def _judge(self, candidate: Candidate, session: IsolatedSession, always_timed: bool) -> None:
-        errors = self._errors(session, self.samples.fitted)
+        errors = self._errors(session, self.samples.fitted, is_first_look=True)
         candidate.error, candidate.bound = max(errors), self._bound(errors)
         if not (always_timed or self.is_within(candidate)):
             return
@@ -182,19 +186,23 @@ class Contest:
         is_smaller = (candidate.file_bytes or inf) < (leader.file_bytes or inf)
         return is_smaller and speedup * MARGIN >= 1
 
-    def _errors(self, session: IsolatedSession, samples: Sequence[Tensors]) -> list[float]:
-        """It stops early where a candidate is far off."""
+    def _errors(
+        self, session: IsolatedSession, samples: Sequence[Tensors], *, is_first_look: bool = False
+    ) -> list[float]:
+        """It stops early where a candidate is far off or, at a first look, far within."""
         errors: list[float] = []
         for sample in samples:
             error = self.terms.metric(self.expected(sample), session(sample))
             errors.append(error if error >= 0 else inf)
-            if errors[1:] and max(errors) > 2 * self.limit:
+            is_far_within = is_first_look and max(errors) < self.limit / 10 and self._is_l2
+            if errors[1:] and (max(errors) > 2 * self.limit or is_far_within):
                 break
         return errors
 
     def _bound(self, errors: list[float]) -> float:
         """Nothing is known of how a metric of the user's own is distributed."""
-        return expected_bound(errors) if self.terms.metric is relative_distance else max(errors)
+        count = len(self.samples.fitted) + len(self.samples.held_out)
+        return expected_bound(errors, count) if self._is_l2 else max(errors)
 
     def _race(
         self,
@@ -220,6 +228,7 @@ class Contest:
 
     def confirm(self) -> None:
         """Times the leader against the original. So far its lead is a product of several races."""
+        self.make_room()
         self.terms.show("timing the result against the original", 1)
         sessions, leader = self._sessions, self.leader
         speedup, _ = self._race(
@@ -229,7 +238,3 @@ class Contest:
             leader.speedup = speedup
             if speedup < (1 if self.terms.goal is Goal.SPEED else 1 / MARGIN):
                 self.leader = self.original
-
-    def close(self) -> None:
-        for session in self._sessions.values():
-            session.close()

@@ -23,9 +23,9 @@ def backends_for(model: Model, named: Sequence[str] | None) -> list[str]:
     return [n for n in known if (n in named if named else n != "openvino" or find_spec(n))]
 
 
-def engines_of(backend: str, threads: int, *, may_round: bool) -> list[Engine]:
-    """With its default settings and, if it `may_round`, in each 16-bit float that it has."""
-    narrow = openvino.narrow_floats() if backend == "openvino" and may_round else []
+def engines_of(backend: str, threads: int) -> list[Engine]:
+    """With its default settings, and then in each 16-bit float that it has."""
+    narrow = openvino.narrow_floats() if backend == "openvino" else []
     return [Engine(backend, threads, precision) for precision in (None, *narrow)]
 
 

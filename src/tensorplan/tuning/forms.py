@@ -19,7 +19,7 @@ from tensorplan.tuning.attention import drop_nan_guards, fuse_attention
 from tensorplan.tuning.precisions import MICROSOFT
 
 _OPSET = 17  # the first with LayerNormalization. Engines find GELU by themselves.
-OPSET_OF_SCALES_BY_CHANNEL = 13
+OLDEST_NARROWED_OPSET = 14  # it has scales by channel, and Reshape to an empty tensor
 
 
 class Form(NamedTuple):

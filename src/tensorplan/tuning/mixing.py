@@ -22,7 +22,8 @@ from tensorplan.tuning.surveying import layer_noise, layer_times
 _MOST_SURVEYED = 3  # precisions, for one engine
 _MOST_MIXTURES = 5
 _SHARE_FOR_NOISE = 0.45  # of the time that is left
-_FIRST_SHARE = 0.7  # of the room for noise: the bound on errors is above their mean
+_WORTH_ANOTHER_TRY = 1.02
+_FIRST_SHARE = 0.6  # of the room for noise: the bound on errors is above their mean
 _NEAR_THE_LIMIT = 0.93
 _CLEARLY = 1.1  # by more than timings vary
 
@@ -41,6 +42,7 @@ class Mixer:
     def __init__(self, contest: Contest, base: Candidate, model: Model) -> None:
         self.base, self._contest, self._model = base, contest, model
         self.layers = layers_of(model.graph)
+        model.files.release_pages()
         self.uniform: list[Uniform] = []
         self.options: defaultdict[Layer, list[Option[Precision]]] = defaultdict(list)
         self.times: dict[Layer, float] = {}  # in `base`, as shares of the original's time
@@ -52,10 +54,8 @@ class Mixer:
         if not (precisions := list(self._precisions())):
             return
         if self._is_for_speed:
-            owners = {node: layer for layer in self.layers for node in layer.nodes}
+            contest.announce("observing the tensors")
             contest.make_room()
-            nodes = self._model.graph.nodes
-            self.times = layer_times(contest, base, self._model, [*map(owners.get, nodes)])
             seen = observed(self._model, self.layers, contest.samples.fitted, base.engine.threads)
             if not seen:
                 return
@@ -74,14 +74,14 @@ class Mixer:
                 yield precision
 
     def _worth_trying(self, precision: Precision) -> list[Layer]:
-        """None of them if, taking no time at all, they would still leave the leader ahead."""
+        """None of them if even a finer precision is past the error in all."""
         layers = self._narrower.taking(precision)
+        finer = (each.candidate for each in self.uniform if each.precision.name == precision.finer)
+        if precision.finer and not any(map(self._contest.is_within, finer)):
+            return []
         if self._is_for_speed and precision.only_saves_traffic:
             layers = list(filter(self._is_bound_by_memory, layers))
-        if not (self._is_for_speed and self.times):
-            return layers
-        least = 1 / (self.base.speedup or 1) - sum(self.times.get(layer, 0) for layer in layers)
-        return layers if least * MARGIN < 1 / (self._contest.leader.speedup or 1) else []
+        return layers
 
     def _is_bound_by_memory(self, layer: Layer) -> bool:
         """By this machine's roofline. A weight of 4 bytes serves for 2 ops in each row."""
@@ -103,10 +103,17 @@ class Mixer:
                 gains = {layer: layer.stored_bytes * (1 - precision.bits / 32) for layer in layers}
                 if (candidate.speedup or 0) * _CLEARLY >= 1:
                     self.uniform.append(Uniform(candidate, precision, gains))
-            elif (candidate.speedup or 0) > (base.speedup or 1) * MARGIN:
+            elif (candidate.speedup or 0) > (base.speedup or 1) * _CLEARLY:
+                self.times = self.times or self._base_times()
                 times = layer_times(contest, candidate, model, owners)
                 gains = {layer: self.times.get(layer, 0) - times.get(layer, 0) for layer in layers}
                 self.uniform.append(Uniform(candidate, precision, gains))
+
+    def _base_times(self) -> dict[Layer, float]:
+        owners = {node: layer for layer in self.layers for node in layer.nodes}
+        return layer_times(
+            self._contest, self.base, self._model, [*map(owners.get, self._model.graph.nodes)]
+        )
 
     @property
     def potential(self) -> float:
@@ -160,7 +167,7 @@ class Mixer:
         contest, base = self._contest, self.base
         floor = (base.bound or 0) ** 2
         room = contest.limit**2 - floor
-        low, high, budget = 0.0, inf, room * _FIRST_SHARE
+        low, high, budget, gained = 0.0, inf, room * _FIRST_SHARE, 0.0
         tried: list[Mixture] = [{}, *(each.candidate.mixture for each in self.uniform)]
         for _ in range(_MOST_MIXTURES):
             chosen = allocated(self.options, budget)
@@ -168,7 +175,8 @@ class Mixer:
                 base.form, base.engine, {k: o.precision for k, o in chosen.items()}
             )
             noise = sum(option.noise for option in chosen.values())
-            if candidate.mixture in tried:
+            gain = sum(option.gain for option in chosen.values())
+            if candidate.mixture in tried or gain < gained * _WORTH_ANOTHER_TRY:
                 return
             tried.append(candidate.mixture)
             with contest.passing(self._narrower.narrowed(candidate.mixture).model) as (
@@ -179,7 +187,7 @@ class Mixer:
             if candidate.bound is None:
                 return
             if contest.is_within(candidate):
-                low = max(budget, noise)
+                low, gained = max(budget, noise), gain
                 if candidate.bound > contest.limit * _NEAR_THE_LIMIT:
                     return
             else:

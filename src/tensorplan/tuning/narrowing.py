@@ -39,7 +39,7 @@ class Narrower:
 
         def is_seen(layer: Layer) -> bool:
             if layer.x not in self.seen or layer.kind != "conv":
-                return layer.x in self.seen
+                return layer.x in self.seen or layer.kind == "table"
             groups = layer.op.attributes.get("group", 1)
             channels = len(self.seen[layer.x].mean) / layer.weights().shape[1]
             return layer.y in self.seen and channels == groups

@@ -49,6 +49,7 @@ def observed(
     probe = cloner.model(model)
     probe.graph = replace(probe.graph, outputs=[cloner.values[value] for value in axes])
     with written(probe) as path, isolated(probe, path, "onnxruntime", Options(threads)) as session:
+        model.files.release_pages()
         found = session.in_child(_observe, {v.name: axis for v, axis in axes.items()}, samples)
     return {value: found[value.name] for value in axes if value.name in found}
 

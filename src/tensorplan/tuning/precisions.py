@@ -32,6 +32,7 @@ class Precision(NamedTuple):
     is_calibrated: bool = False  # inputs past the samples' range are cut off
     gives_integers: bool = False  # a convolution's result is quantized too
     only_saves_traffic: bool = False  # so it is no faster where a layer is bound by compute
+    finer: str | None = None  # the name of one that is a little slower, and far more accurate
 
     def __repr__(self) -> str:
         return self.name
@@ -40,12 +41,12 @@ class Precision(NamedTuple):
 # Products
 
 
-def _smoothed(build: LayerBuilder, layer: Layer) -> tuple[Value, Array, Array, Array]:
+def _smoothed(build: LayerBuilder, layer: Layer) -> tuple[Value, Array, Array]:
     """The same product, on an input whose channels are centred and of like size.
 
     Transformers have a few channels far larger than the rest, which would take all of 8 bits. The
     shift and half of the scale move into the bias and the weights, as in SmoothQuant (Xiao et al.,
-    2023) and Outlier Suppression+ (Wei et al., 2023). Gives x, weights, bias and the scales.
+    2023) and Outlier Suppression+ (Wei et al., 2023). Gives x, the weights and the bias.
     """
     seen = build.seen[layer.x]
 
@@ -56,22 +57,11 @@ def _smoothed(build: LayerBuilder, layer: Layer) -> tuple[Value, Array, Array, A
 
     x, scales = build.once(("smoothed", layer.x), shifted_and_scaled)
     weights = layer.weights()
-    return x, weights * scales[:, None], layer.biases() + seen.mean @ weights, scales
+    return x, weights * scales[:, None], layer.biases() + seen.mean @ weights
 
 
 def _floored(sizes: Array) -> Array:
     return np.maximum(sizes, np.float32(sizes.mean() / _MOST_SCALING or 1))
-
-
-def _integer_product(build: LayerBuilder, x: Value, weights: Array) -> Value:
-    """The pattern that ONNX Runtime fuses into one kernel."""
-    codes, scale, zero = build.once(
-        ("uint8", x), lambda: build.ops("DynamicQuantizeLinear", [x], 3)
-    )
-    integers, scales = rounding.for_products(weights)
-    sums = build.op("MatMulInteger", codes, integers, zero, np.zeros(len(scales), np.int8))
-    floats = build.op("Cast", sums, to=TensorProto.FLOAT)
-    return build.op("Mul", floats, build.op("Mul", scale, scales))
 
 
 def _biased(build: LayerBuilder, y: Value, biases: Array) -> Value:
@@ -79,12 +69,18 @@ def _biased(build: LayerBuilder, y: Value, biases: Array) -> Value:
 
 
 def _dynamic(build: LayerBuilder, layer: Layer) -> Value:
-    return _biased(build, _integer_product(build, layer.x, layer.weights()), layer.biases())
+    """One scale for the whole input. ONNX Runtime fuses this pattern into one kernel."""
+    quantize = partial(build.ops, "DynamicQuantizeLinear", [layer.x], 3)
+    codes, scale, zero = build.once(("dynamic", layer.x), quantize)
+    integers, scales = rounding.for_products(layer.weights())
+    sums = build.op("MatMulInteger", codes, integers, zero, np.zeros(len(scales), np.int8))
+    floats = build.op("Cast", sums, to=TensorProto.FLOAT)
+    return _biased(build, build.op("Mul", floats, build.op("Mul", scale, scales)), layer.biases())
 
 
-def _dynamic_by_row(build: LayerBuilder, layer: Layer, *, rotates: bool) -> Value:
-    """Each row, such as a token, is scaled to fill the 8 bits on its own."""
-    x, weights, biases, _ = _smoothed(build, layer)
+def _by_row(build: LayerBuilder, layer: Layer, *, rotates: bool) -> Value:
+    """Each row, such as a token, is scaled to fill the 8 bits on its own. None is ever cut off."""
+    x, weights, biases = _smoothed(build, layer)
     if rotates:
         x, weights = _rotated(build, x, weights)
 
@@ -95,7 +91,9 @@ def _dynamic_by_row(build: LayerBuilder, layer: Layer, *, rotates: bool) -> Valu
         return build.op("Div", x, sizes), sizes
 
     rows, sizes = build.once(("levelled", x), levelled)
-    return _biased(build, build.op("Mul", _integer_product(build, rows, weights), sizes), biases)
+    matrix = _dequantized(build, *rounding.for_products(weights), axis=1)
+    product = build.op("MatMul", quantized(build, rows, (-128 / 127, 1)), matrix)
+    return _biased(build, build.op("Mul", product, sizes), biases)
 
 
 def _rotated(build: LayerBuilder, x: Value, weights: Array) -> tuple[Value, Array]:
@@ -112,7 +110,7 @@ def _rotated(build: LayerBuilder, x: Value, weights: Array) -> tuple[Value, Arra
     def turned() -> Value:
         blocks = build.op("Reshape", x, np.array([-1, size], np.int64))
         product = build.op("MatMul", blocks, rotation)
-        return build.op("Reshape", product, build.op("Shape", x))
+        return build.op("Reshape", product, build.op("Shape", x), allowzero=1)
 
     blocks = weights.reshape(-1, size, weights.shape[1])
     return build.once(("rotated", x), turned), (rotation.T @ blocks).reshape(weights.shape)
@@ -154,13 +152,6 @@ def _dequantized(build: LayerBuilder, integers: Array, scales: Array, axis: int)
     return build.op("DequantizeLinear", integers, scales, zeros, axis=axis)
 
 
-def _static_product(build: LayerBuilder, layer: Layer) -> Value:
-    x, weights, biases, scales = _smoothed(build, layer)
-    reach = float((build.seen[layer.x].reach / scales).max())
-    matrix = _dequantized(build, *rounding.for_products(weights), axis=1)
-    return _biased(build, build.op("MatMul", quantized(build, x, (-reach, reach)), matrix), biases)
-
-
 def _static_conv(build: LayerBuilder, layer: Layer, *, gives_integers: bool) -> Value:
     weights, limits = layer.weights(), limits_of(build, layer.x)
     inner_last = np.moveaxis(weights, 1, -1)  # the order in which kernels sum
@@ -186,12 +177,6 @@ def _static_conv(build: LayerBuilder, layer: Layer, *, gives_integers: bool) -> 
     bias = _dequantized(build, np.rint(biases / steps).astype(np.int32), steps, axis=0)
     y = build.rest_of(layer, build.like(layer.op, x, kernel, bias))
     return quantized(build, y, limits_of(build, layer.y))
-
-
-def _static(build: LayerBuilder, layer: Layer) -> Value:
-    if layer.kind == "matmul":
-        return _static_product(build, layer)
-    return _static_conv(build, layer, gives_integers=False)
 
 
 # Weights alone, which engines widen again on loading
@@ -243,22 +228,28 @@ _INT4 = Precision(
     only_saves_traffic=True,
 )
 
+_ROTATED = Precision("int8 rotated", partial(_by_row, rotates=True), ("matmul",), _ORT + _OPENVINO)
+_BY_ROW = _ROTATED._replace(
+    name="int8 by row", encode=partial(_by_row, rotates=False), finer=_ROTATED.name
+)
+_STATIC = Precision(
+    "int8 static",
+    partial(_static_conv, gives_integers=False),
+    ("conv",),
+    _OPENVINO,
+    is_calibrated=True,
+)
+
 FOR_SPEED = (
-    Precision("int8 rotated", partial(_dynamic_by_row, rotates=True), ("matmul",), _ORT),
-    Precision("int8 by row", partial(_dynamic_by_row, rotates=False), ("matmul",), _ORT),
-    Precision("int8 dynamic", _dynamic, ("matmul",), _ORT),
-    Precision(
-        "int8 static",
-        partial(_static_conv, gives_integers=True),
-        ("conv",),
-        _ORT,
-        is_calibrated=True,
-        gives_integers=True,
+    _ROTATED,
+    _BY_ROW,
+    Precision("int8 dynamic", _dynamic, ("matmul",), _ORT, finer=_BY_ROW.name),
+    _STATIC,
+    # ONNX Runtime has no convolution from integers to floats.
+    _STATIC._replace(
+        encode=partial(_static_conv, gives_integers=True), speeds_up=_ORT, gives_integers=True
     ),
-    Precision("int8 static, float out", _static, ("conv", "matmul"), _OPENVINO, is_calibrated=True),
-    Precision(
-        "int8 in blocks", partial(_in_blocks, bits=8, size=128), ("matmul",), _ORT, bits=8.25
-    ),
+    _INT4._replace(name="int8 in blocks", encode=partial(_in_blocks, bits=8, size=128), bits=8.25),
     _INT4,
 )
 FOR_SIZE = (

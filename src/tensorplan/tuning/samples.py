@@ -27,14 +27,13 @@ class Samples(NamedTuple):
     held_out: list[Tensors]
     given: int  # how many the user gave; 0 if they are seeded
 
-    def at_most(self, count: int) -> "Samples":
-        """Of each kind, spread evenly."""
+    def at_most(self, fitted: int, held_out: int) -> "Samples":
+        return Samples(_spread(self.fitted, fitted), _spread(self.held_out, held_out), self.given)
 
-        def thinned(samples: list[Tensors]) -> list[Tensors]:
-            places = np.linspace(0, len(samples) - 1, min(count, len(samples)))
-            return [samples[round(place)] for place in places]
 
-        return Samples(thinned(self.fitted), thinned(self.held_out), self.given)
+def _spread(samples: list[Tensors], count: int) -> list[Tensors]:
+    places = np.linspace(0, len(samples) - 1, min(count, len(samples)))
+    return [samples[round(place)] for place in places]
 
 
 def given_samples(model: Model, pins: Pins, given: Sequence[Tensors]) -> Samples:

@@ -1,9 +1,11 @@
 """The search as a whole: forms on engines, then precisions, then settings and threads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorplan import formats
 from tensorplan.cost.host import usable_cores
@@ -19,11 +21,27 @@ from tensorplan.tuning.accuracy import ROUNDING, telling_error
 from tensorplan.tuning.candidates import Candidate, Goal
 from tensorplan.tuning.contest import MARGIN, Contest, OutOfTime, Terms
 from tensorplan.tuning.engines import engines_of, other_settings, other_threads
-from tensorplan.tuning.forms import OPSET_OF_SCALES_BY_CHANNEL, forms_of, opset_of
+from tensorplan.tuning.forms import OLDEST_NARROWED_OPSET, forms_of, opset_of
 from tensorplan.tuning.mixing import Mixer
 from tensorplan.tuning.samples import Samples
 
 ORIGINAL = "as given"
+_SHARE_FOR_FORMS = 0.12  # of the time, past which each engine gets only its likeliest candidates
+_CLEARLY = 1.05
+
+
+class _Written(NamedTuple):
+    form: str
+    path: Path
+    model: Model
+    backend: str | None = None  # the only one that it is for
+
+
+class _Start(NamedTuple):
+    """What the search over precisions starts from."""
+
+    candidate: Candidate
+    model: Model
 
 
 @dataclass(frozen=True)
@@ -50,7 +68,7 @@ def search(model: Model, pins: Pins, samples: Samples, terms: Terms, folder: Pat
         except KeyboardInterrupt:
             ending = "interrupted"
     finally:
-        contest.close()
+        contest.make_room()
     leader = contest.leader
     if leader not in contest.candidates:  # it took the lead just before an interrupt
         contest.candidates.append(leader)
@@ -90,84 +108,82 @@ class _Search:
         contest = self._contest
         if not contest.is_repeatable:
             return
-        bases = self._try_forms()
-        if self._is_for_speed:
-            bases = [(self._best_setting(base, model), model) for base, model in bases]
+        forms = list(self._forms())
+        starts = [start for name in self._backends() if (start := self._best_start(name, forms))]
         if contest.limit > ROUNDING:
-            bases = [pair for pair in bases if opset_of(pair[1]) >= OPSET_OF_SCALES_BY_CHANNEL]
-            self.mixers = [Mixer(contest, base, model) for base, model in bases]
-            for mixer in self.mixers:
-                with suppress(RunError):
-                    mixer.try_uniform()
-            self.mixers.sort(key=lambda mixer: -mixer.potential)
-            for mixer in self.mixers:
-                mixer.try_mixtures()
+            starts = [s for s in starts if opset_of(s.model) >= OLDEST_NARROWED_OPSET]
+            self._try_precisions(starts)
         if self._is_for_speed and not self._threads:
-            self._try_threads()
+            leader = contest.leader
+            for engine in other_threads(leader.engine, usable_cores()):
+                candidate = Candidate(leader.form, engine, leader.mixture, leader.path)
+                contest.enter(candidate, _loaded(leader, self._model))
 
-    def _try_forms(self) -> list[tuple[Candidate, Model]]:
-        """Gives each engine's best form."""
-        contest, original = self._contest, self._contest.original
-        backends = contest.terms.backends[: None if self._is_for_speed else 1]
-        may_round = contest.limit > ROUNDING and self._is_for_speed
-        threads = original.engine.threads
-        engines = [e for name in backends for e in engines_of(name, threads, may_round=may_round)]
-        best: dict[Engine, tuple[Candidate, Model]] = {}
-        for form, path, model, backend in self._forms():
-            for engine in engines:
-                candidate = Candidate(form, engine, path=path)
-                if backend not in (None, engine.backend):
-                    continue
-                if (form, engine) == (ORIGINAL, original.engine):
-                    candidate = original
-                else:
-                    contest.enter(candidate, model, always_timed=True)
-                if contest.is_within(candidate) and (
-                    engine not in best or self._is_better_base(candidate, best[engine][0])
-                ):
-                    best[engine] = candidate, model
-        # In 16-bit floats an engine is no worse a base than in float32, so only the faster stays.
-        fastest = sorted(best.values(), key=lambda pair: pair[0].speedup or 0)
-        by_backend = {base.engine.backend: (base, model) for base, model in fastest}
-        return sorted(by_backend.values(), key=lambda pair: pair[0].engine.backend)
+    def _backends(self) -> Sequence[str]:
+        return self._contest.terms.backends[: None if self._is_for_speed else 1]
 
-    def _is_better_base(self, candidate: Candidate, earlier: Candidate) -> bool:
-        """Later forms lay more weights bare, and leave less work beside them that would weigh
-        more once the layers are fast. So they win unless they are slower."""
-        lead = (candidate.speedup or 0) / (earlier.speedup or 1)
-        return lead > (0.85 if earlier.form == ORIGINAL else 1 / MARGIN)
-
-    def _forms(self) -> Iterator[tuple[str, Path, Model, str | None]]:
+    def _forms(self) -> Iterator[_Written]:
         contest, names = self._contest, []
         assert contest.original.path
         model = _loaded(contest.original, self._model)
-        yield ORIGINAL, contest.original.path, model, None
-        for name, make, backend in forms_of(model, self._pins):
-            if not (self._is_for_speed or name == "rewritten"):
-                return
-            contest.announce(f"making it {name}")
+        yield _Written(ORIGINAL, contest.original.path, model)
+        for name, make, backend in islice(
+            forms_of(model, self._pins), None if self._is_for_speed else 1
+        ):
+            if backend not in (None, *self._backends()):
+                continue
+            contest.announce(f"making the form '{name}'")
             try:
                 made = make(model)
             except TensorplanError as error:
-                failed = Candidate(name, contest.original.engine, failure=str(error))
-                contest.candidates.append(failed)
+                contest.candidates.append(
+                    Candidate(name, contest.original.engine, failure=str(error))
+                )
                 continue
             if made:
                 names.append(name)
                 path, model = contest.saved(made)
                 del made  # its weights
-                yield ", ".join(names), path, model, backend
+                yield _Written(", ".join(names), path, model, backend)
 
-    def _best_setting(self, base: Candidate, model: Model) -> Candidate:
-        for engine in other_settings(base.engine, model):
-            candidate = Candidate(base.form, engine, path=base.path)
-            self._contest.enter(candidate, model)
-            if (candidate.speedup or 0) > (base.speedup or 1) * MARGIN:
-                base = candidate
-        return base
+    def _best_start(self, backend: str, forms: Sequence[_Written]) -> _Start | None:
+        """An engine's best form and settings. The likeliest go first, as time may be short."""
+        contest, best = self._contest, None
+        plain, *narrow = engines_of(backend, contest.original.engine.threads)
+        for form, path, model, only in reversed(forms):
+            if only in (None, backend) and not (best and (form == ORIGINAL or self._is_late())):
+                # An earlier form has more work beside its layers, which will weigh more once those
+                # are fast. So it must be clearly faster.
+                best = self._better(best, Candidate(form, plain, path=path), model, _CLEARLY)
+        may_round = contest.limit > ROUNDING
+        for engine in [*narrow * may_round, *other_settings(plain, forms[-1].model)]:
+            if best and self._is_for_speed and (engine.precision or not self._is_late()):
+                candidate = Candidate(best.candidate.form, engine, path=best.candidate.path)
+                best = self._better(best, candidate, best.model, MARGIN)
+        return best
 
-    def _try_threads(self) -> None:
-        leader = self._contest.leader
-        for engine in other_threads(leader.engine, usable_cores()):
-            candidate = Candidate(leader.form, engine, leader.mixture, leader.path)
-            self._contest.enter(candidate, _loaded(leader, self._model))
+    def _better(
+        self, best: _Start | None, candidate: Candidate, model: Model, margin: float
+    ) -> _Start | None:
+        contest, original = self._contest, self._contest.original
+        if (candidate.form, candidate.engine) == (original.form, original.engine):
+            return _Start(original, model)
+        contest.enter(candidate, model, always_timed=True)
+        is_faster = not best or (candidate.speedup or 0) > (best.candidate.speedup or 1) * margin
+        return _Start(candidate, model) if contest.is_within(candidate) and is_faster else best
+
+    def _is_late(self) -> bool:
+        """Precisions gain far more than forms do, so most of the time is kept for them."""
+        contest = self._contest
+        return (
+            contest.limit > ROUNDING and contest.spent_s > contest.terms.seconds * _SHARE_FOR_FORMS
+        )
+
+    def _try_precisions(self, starts: Sequence[_Start]) -> None:
+        self.mixers = [Mixer(self._contest, *start) for start in starts]
+        for mixer in self.mixers:
+            with suppress(RunError):
+                mixer.try_uniform()
+        self.mixers.sort(key=lambda mixer: -mixer.potential)
+        for mixer in self.mixers:
+            mixer.try_mixtures()

@@ -30,6 +30,7 @@ def layer_times(
 ) -> dict[Layer, float]:
     """As shares of the original's time. `owners` has the layer of each of the model's nodes."""
     contest.announce(f"profiling {candidate.form} on {candidate.engine}")
+    contest.make_room()
     kernels = contest.session(model, candidate).in_child(
         _profile, contest.samples.fitted[0], contest.original_ns / (candidate.speedup or 1)
     )
