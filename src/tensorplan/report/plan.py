@@ -109,7 +109,7 @@ def plan_document(plan: Plan) -> Json:
         outputs=[value.name for value in model.graph.outputs],
         pieces=[
             as_json(piece)
-            | ({"engine": engine._asdict()} if engine and not piece.delegated else {})
+            | ({"engine": engine.as_json()} if engine and not piece.delegated else {})
             for piece in pieces_of(plan)
         ],
         cuts=[
