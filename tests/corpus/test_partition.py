@@ -38,7 +38,7 @@ def test_xnnpack_makes_as_many_pieces_as_litert_does(entry):
     interpreter = interpreter_for(entry.path, Options())
     interpreter.allocate_tensors()
     real = sum(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details())
-    plan = tensorplan.partition(entry.path, "xnnpack", strategy="all")
+    plan = tensorplan.partition(entry.path, "xnnpack", strategy="all", measure=False)
     assert delegated(plan) == real
     assert tensorplan.run(plan, check=True).mismatches == []
 
@@ -71,7 +71,7 @@ def test_a_plan_runs_across_openvino_and_the_own_runtime(entry):
 
 @each([corpus.MODELS["piper"]])
 def test_piper_gathers_on_our_own_kernel(entry):
-    plan = tensorplan.partition(entry.path, "native", strategy="all", **entry.pins)
+    plan = tensorplan.partition(entry.path, "native", strategy="all", measure=False, **entry.pins)
     result = tensorplan.run(plan, check=True)
     assert result.mismatches == []
     assert "native" in {piece["backend"] for piece in result.to_dict()["pieces"]}
