@@ -31,8 +31,7 @@ AUTO = """
 import numpy, onnx, onnxsim
 given = dict(numpy.load(sys.argv[2]))
 samples = [dict(zip(given, arrays)) for arrays in zip(*given.values())]
-result = onnxsim.quantize_auto(onnx.load(sys.argv[1]), calibration_data=samples[:4])
-onnx.save(getattr(result, "quantized_model", result), sys.argv[3])
+onnx.save(onnxsim.quantize_auto(sys.argv[1], 0.02, calibration_data=samples[:4]), sys.argv[3])
 """
 
 

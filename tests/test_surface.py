@@ -28,6 +28,8 @@ KEYED_BY_NAME = (
     "ops",
     "outputs",
     "rules",
+    "precisions",
+    "layers",
     "shapes[]",
     "symbols",
     "tensors",
@@ -41,6 +43,7 @@ DOCUMENTS = {
     "diff": "diff m.onnx small.onnx",
     "partition": "partition m.onnx --delegate nnapi --host raspberry-pi-5 --dim batch=1 -o plan",
     "run": "run plan --check",
+    "tune": "tune m.onnx --dim batch=1 --backend onnxruntime --seconds 0.01 -o fast",
     "devices": "devices",
     "delegates": "delegates",
 }

@@ -21,8 +21,9 @@ def test_fused_kernels_are_mapped_to_their_nodes(backend):
     weights = {"w1": (16, 16, 3, 3), "w2": (16, 16, 1, 1), "w3": (16, 16, 1, 1)}
     model = tensorplan.load(with_weights(BLOCK, **weights))
     kernels = measured_kernels(model, seeded_feeds(model), backend, Options(1), 1e6)
-    groups = [[node.name for node in k.nodes] for k in kernels if "Conv" in k.op]
-    assert groups == [["first", "clamp"], ["second", "sum", "again"], ["third"]]
+    first, second, third = ([n.name for n in k.nodes] for k in kernels if "Conv" in k.op)
+    assert (first, third) == (["first", "clamp"], ["third"])
+    assert second in (["second", "sum", "again"], ["second"])  # by the engine and the processor
     assert {node for kernel in kernels for node in kernel.nodes} == set(model.graph.nodes)
     assert sum(kernel.ns for kernel in kernels) == pytest.approx(1e6)
 

@@ -155,9 +155,10 @@ class Contest:
         self._longest_s = max(self._longest_s, monotonic() - start)
 
     def is_within(self, candidate: Candidate) -> bool:
-        return (
-            not candidate.failure and candidate.bound is not None and candidate.bound <= self.limit
-        )
+        """`limit` may be lower than what the user allows. It is for candidates that lose bits."""
+        is_lossy = candidate.mixture or candidate.engine.precision
+        limit = self.limit if is_lossy else self.terms.max_error
+        return not candidate.failure and candidate.bound is not None and candidate.bound <= limit
 
     def _judge(self, candidate: Candidate, session: IsolatedSession, always_timed: bool) -> None:
         errors = self._errors(session, self.samples.fitted, is_first_look=True)
@@ -184,7 +185,7 @@ class Contest:
         if self.terms.goal is Goal.SPEED:
             return speedup > max(MARGIN, 1 + doubt) * (leader.speedup or 1)
         is_smaller = (candidate.file_bytes or inf) < (leader.file_bytes or inf)
-        return is_smaller and speedup * MARGIN >= 1
+        return is_smaller and not _is_slower(speedup, doubt)
 
     def _errors(
         self, session: IsolatedSession, samples: Sequence[Tensors], *, is_first_look: bool = False
@@ -195,7 +196,7 @@ class Contest:
             error = self.terms.metric(self.expected(sample), session(sample))
             errors.append(error if error >= 0 else inf)
             is_far_within = is_first_look and max(errors) < self.limit / 10 and self._is_l2
-            if errors[1:] and (max(errors) > 2 * self.limit or is_far_within):
+            if errors[1:] and (max(errors) > 2 * self.terms.max_error or is_far_within):
                 break
         return errors
 
@@ -231,10 +232,17 @@ class Contest:
         self.make_room()
         self.terms.show("timing the result against the original", 1)
         sessions, leader = self._sessions, self.leader
-        speedup, _ = self._race(
+        speedup, doubt = self._race(
             sessions[leader], sessions[self.original], _MOST_HEATS, is_final=True
         )
-        if leader is not self.original:
-            leader.speedup = speedup
-            if speedup < (1 if self.terms.goal is Goal.SPEED else 1 / MARGIN):
-                self.leader = self.original
+        if leader is self.original:
+            return
+        correction = speedup / (leader.speedup or 1)
+        for candidate in self.candidates[self.candidates.index(leader) :]:  # these raced it
+            candidate.speedup = candidate.speedup and candidate.speedup * correction
+        if speedup < 1 if self.terms.goal is Goal.SPEED else _is_slower(speedup, doubt):
+            self.leader = self.original
+
+
+def _is_slower(speedup: float, doubt: float) -> bool:
+    return speedup * max(MARGIN, 1 + 2 * doubt) < 1

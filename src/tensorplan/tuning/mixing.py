@@ -43,17 +43,18 @@ class Mixer:
         self.base, self._contest, self._model = base, contest, model
         self.layers = layers_of(model.graph)
         model.files.release_pages()
+        self.timed: set[Layer] = set()  # in some precision
         self.uniform: list[Uniform] = []
         self.options: defaultdict[Layer, list[Option[Precision]]] = defaultdict(list)
         self.times: dict[Layer, float] = {}  # in `base`, as shares of the original's time
         self._narrower = Narrower(model, self.layers, {})
-        self._is_for_speed = contest.terms.goal is Goal.SPEED
+        self.is_for_speed = contest.terms.goal is Goal.SPEED
 
     def try_uniform(self) -> None:
         contest, base = self._contest, self.base
         if not (precisions := list(self._precisions())):
             return
-        if self._is_for_speed:
+        if self.is_for_speed:
             contest.announce("observing the tensors")
             contest.make_room()
             seen = observed(self._model, self.layers, contest.samples.fitted, base.engine.threads)
@@ -67,8 +68,8 @@ class Mixer:
     def _precisions(self) -> Iterator[Precision]:
         """Ranges are fitted only to real samples, as real inputs would overrun those of noise."""
         kinds, backend = {layer.kind for layer in self.layers}, self.base.engine.backend
-        for precision in FOR_SPEED if self._is_for_speed else FOR_SIZE:
-            is_fast = backend in precision.speeds_up or not self._is_for_speed
+        for precision in FOR_SPEED if self.is_for_speed else FOR_SIZE:
+            is_fast = backend in precision.speeds_up or not self.is_for_speed
             is_sound = not precision.is_calibrated or self._contest.samples.given >= FEW
             if is_fast and is_sound and kinds.intersection(precision.kinds):
                 yield precision
@@ -79,7 +80,7 @@ class Mixer:
         finer = (each.candidate for each in self.uniform if each.precision.name == precision.finer)
         if precision.finer and not any(map(self._contest.is_within, finer)):
             return []
-        if self._is_for_speed and precision.only_saves_traffic:
+        if self.is_for_speed and precision.only_saves_traffic:
             layers = list(filter(self._is_bound_by_memory, layers))
         return layers
 
@@ -99,7 +100,8 @@ class Mixer:
             contest.enter(candidate, model, always_timed=True)
             if candidate.failure:
                 return
-            if not self._is_for_speed:
+            self.timed.update(layers)
+            if not self.is_for_speed:
                 gains = {layer: layer.stored_bytes * (1 - precision.bits / 32) for layer in layers}
                 if (candidate.speedup or 0) * _CLEARLY >= 1:
                     self.uniform.append(Uniform(candidate, precision, gains))
@@ -118,13 +120,13 @@ class Mixer:
     @property
     def potential(self) -> float:
         """The speed-up, or the bytes saved, if error were no concern."""
-        if self._is_for_speed:
+        if self.is_for_speed:
             return max((each.candidate.speedup or 0 for each in self.uniform), default=0)
         return max((sum(each.gains.values()) for each in self.uniform), default=0)
 
     def try_mixtures(self) -> None:
         contest = self._contest
-        if self._is_for_speed and self.potential < (contest.leader.speedup or 1) * MARGIN:
+        if self.is_for_speed and self.potential < (contest.leader.speedup or 1) * MARGIN:
             kinds = {each.precision.kinds for each in self.uniform}
             if len(kinds) < 2:  # or convolutions and products might gain together
                 return
@@ -202,13 +204,13 @@ def reasons_to_stay_wide(
     mixer: Mixer, mixture: Mixture
 ) -> Iterator[tuple[Layer, str, float | None]]:
     """Each layer that a mixture leaves alone, why, and the least error that it would have added."""
-    tried = {layer for each in mixer.uniform for layer in each.gains}
+    promising = {layer for each in mixer.uniform for layer in each.gains}
     for layer in mixer.layers:
-        if layer in mixture:
+        if layer in mixture or (layer.kind == "table" and mixer.is_for_speed):
             continue
         if useful := [option for option in mixer.options.get(layer, ()) if option.gain > 0]:
             yield layer, "sensitive", sqrt(min(option.noise for option in useful))
-        elif layer in mixer.options or layer not in tried:
+        elif layer in mixer.options or (layer in mixer.timed and layer not in promising):
             yield layer, "no gain", None
         else:
             yield layer, "not measured", None
