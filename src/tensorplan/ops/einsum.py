@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tensorplan.errors import ShapeError
+from tensorplan.errors import ContradictionError, ShapeError
 from tensorplan.ir import Dim, Fact, Facts, Op, Work, family
 from tensorplan.ir.dims import product
 from tensorplan.ops.shapes import broadcast
@@ -25,7 +25,9 @@ class Einsum(Op):
         """The operands' labels, the result's, and each label's size."""
         parsed = _EQUATION.fullmatch(self.equation.replace(" ", ""))
         if not parsed or parsed[1].count(",") + 1 != len(operands):
-            raise ShapeError(f"'{self.equation}' is no equation for {len(operands)} operands")
+            raise ContradictionError(
+                f"'{self.equation}' is no equation for {len(operands)} operands"
+            )
         terms: list[Labels] = []
         sizes: dict[str | int, Dim] = {}
         for term, operand in zip(parsed[1].split(","), operands, strict=True):

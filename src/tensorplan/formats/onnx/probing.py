@@ -1,7 +1,6 @@
 """Asking ONNX Runtime about one node that the rules refuse. It is laxer than the specification."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache
 from math import prod
 
@@ -33,7 +32,11 @@ def probed(node: Node, inputs: Facts, opsets: Mapping[str, int]) -> Facts | None
         fits = all(
             fact.is_static and 0 <= prod(fact.static_shape) <= _MAX_ELEMENTS for _, fact in sized
         )
-        if fits and (outputs := _asked(model, sized)) is not None:
+        try:
+            outputs = _asked(model, sized) if fits else None
+        except CrashError:  # it would crash, or hang, at the other sizes too
+            return None
+        if outputs is not None:
             is_settled = all(fact.is_static and fact.dtype.is_float for fact in fed.values())
             return outputs if is_settled else [fact.with_unknown_dims() for fact in outputs]
     return None
@@ -61,9 +64,7 @@ def _model(
 
 @lru_cache(maxsize=256)
 def _asked(model: bytes, inputs: tuple[tuple[str, Fact], ...]) -> Facts | None:
-    with suppress(CrashError):
-        return in_child(_run, model, inputs, seconds=_MAX_SECONDS)
-    return None
+    return in_child(_run, model, inputs, seconds=_MAX_SECONDS)
 
 
 def _run(model: bytes, inputs: tuple[tuple[str, Fact], ...]) -> Facts | None:
