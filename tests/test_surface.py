@@ -41,6 +41,7 @@ DOCUMENTS = {
     "optimize": "optimize m.onnx -o small.onnx --dim batch=1",
     "rules": "optimize --list-rules",
     "diff": "diff m.onnx small.onnx",
+    "extract": "extract m.onnx --to pooled -o part.onnx",
     "partition": "partition m.onnx --delegate nnapi --host raspberry-pi-5 --dim batch=1 -o plan",
     "run": "run plan --check",
     "tune": "tune m.onnx --dim batch=1 --backend onnxruntime --seconds 0.01 -o fast",

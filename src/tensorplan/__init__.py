@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorplan.api.custom import register_op
     from tensorplan.api.diffs import Diff, diff
     from tensorplan.api.estimates import OpCost, estimate_op
+    from tensorplan.api.extraction import Extraction, extract
     from tensorplan.api.models import load, save
     from tensorplan.api.optimization import Optimization, optimize
     from tensorplan.api.partitioning import Partition, partition
@@ -49,6 +50,7 @@ __all__ = [
     "Coverage",
     "Device",
     "Diff",
+    "Extraction",
     "Fallback",
     "Formula",
     "Measured",
@@ -76,6 +78,7 @@ __all__ = [
     "calibrate",
     "diff",
     "estimate_op",
+    "extract",
     "infer",
     "load",
     "optimize",
@@ -93,6 +96,7 @@ _MODULES = {
     "api.custom": ("register_op",),
     "api.diffs": ("Diff", "diff"),
     "api.estimates": ("OpCost", "estimate_op"),
+    "api.extraction": ("Extraction", "extract"),
     "api.models": ("load", "save"),
     "api.optimization": ("Optimization", "optimize"),
     "api.partitioning": ("Partition", "partition"),

@@ -103,7 +103,8 @@ def run(
         trial = Trial(origin, runner.stages, outputs, is_seeded, repeat, piece_ns, total_ns)
         if check:
             whole, reference = _whole(source, plan, check)
-            found = checked(whole, reference, feeds, outputs, take, plan.max_error)
+            backends = [stage.backend for stage in runner.stages]
+            found = checked(whole, reference, feeds, outputs, take, plan.max_error, backends)
             trial = replace(trial, check=found)
     return Run(
         Deferred(run_document, trial),

@@ -21,6 +21,7 @@ _COMMANDS = (
     "optimize",
     "tune",
     "partition",
+    "extract",
     "run",
     "diff",
     "calibrate",

@@ -1,6 +1,6 @@
 """One timed run of a model or a plan, on inputs that are given or seeded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from statistics import median
@@ -21,6 +21,7 @@ from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.runner import OpenPiece, Runner
 from tensorplan.runtime.tolerances import (
     nudged,
+    on_backends,
     tolerances_of,
     with_noise,
 )
@@ -117,6 +118,7 @@ def checked(
     outputs: Tensors,
     take: int | None = None,
     max_error: float | None = None,
+    backends: Iterable[str] = (),
 ) -> Check:
     """Compares with the whole model on the CPU, in its format's own runtime.
 
@@ -131,7 +133,7 @@ def checked(
     if max_error is not None:
         gaps = [Difference(n, distance(y, outputs.get(n)), max_error) for n, y in expected.items()]
         return Check(reference, gaps, shapes_of(own))
-    tolerances = tolerances_of(whole)
+    tolerances = on_backends(tolerances_of(whole), backends)
     check = Check(reference, differences(expected, outputs, tolerances), shapes_of(own))
     if not check.mismatches:
         return check

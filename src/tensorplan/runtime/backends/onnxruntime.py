@@ -55,7 +55,11 @@ def start(
         weights = "session.optimized_model_external_initializers_file_name"
         settings.add_session_config_entry(weights, f"{fused.name}.data")
     provider = _provider(options.provider or "CPU", onnxruntime.get_available_providers())
-    flags = {"use_tf32": 0} if options.is_compared and provider.startswith("CUDA") else {}
+    flags: dict[str, object] = {}
+    if options.is_compared and provider.startswith("CUDA"):
+        flags["use_tf32"] = 0
+    if provider.startswith("CoreML"):  # the default format takes other ops than we plan for
+        flags["ModelFormat"] = "MLProgram"
     session = onnxruntime.InferenceSession(
         path,
         settings,

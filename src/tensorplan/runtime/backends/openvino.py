@@ -111,8 +111,13 @@ def _names(port: Any) -> set[str]:
 
 def _device(options: Options) -> str:
     device, present = (options.provider or "CPU").upper(), _core().available_devices
-    if device not in {*present, *(name.partition(".")[0] for name in present)}:
-        raise no_such("OpenVINO device", device, present)
+    known = {*present, *(name.partition(".")[0] for name in present)}
+    # AUTO and HETERO choose among the devices that are listed after a colon, AUTO also among all.
+    mode, _, listed = device.partition(":")
+    named = listed.split(",") if mode in ("AUTO", "HETERO") else [device]
+    for name in [] if device == "AUTO" else named:
+        if name not in known:
+            raise no_such("OpenVINO device", name, [*present, "AUTO", "HETERO:..."])
     return device
 
 
