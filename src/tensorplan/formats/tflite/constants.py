@@ -73,13 +73,13 @@ class ExternalData(StoredData):
 
 
 class Unfilled(Data):
-    """A tensor without elements in the file: an op's state, or a weight that was stripped."""
+    """A tensor without elements in the file: an op's state or scratch, or a stripped weight."""
 
-    __slots__ = ("is_state",)
+    __slots__ = ("is_scratch", "is_state")
 
     def __init__(self, dtype: DType, record: Record) -> None:
         super().__init__(dtype, tuple(listed(record.shape)))
-        self.is_state = bool(record.isVariable)
+        self.is_state, self.is_scratch = bool(record.isVariable), False
 
     def array(self) -> Array:
         raise MissingDataError("the file holds no elements for this tensor")
@@ -90,7 +90,7 @@ class Unfilled(Data):
 
     @property
     def is_weight(self) -> bool:
-        return super().is_weight and not self.is_state
+        return super().is_weight and not (self.is_state or self.is_scratch)
 
 
 def is_quantized(tensor: Record) -> bool:

@@ -41,7 +41,10 @@ class Container:
 
     @classmethod
     def open(cls, location: Location) -> "Container":
-        contents = location.files.map(location.path)
+        return cls.of_contents(location, location.files.map(location.path))
+
+    @classmethod
+    def of_contents(cls, location: Location, contents: memoryview) -> "Container":
         if contents[4:8] != IDENTIFIER:
             raise ModelError("this is no TFLite model: bytes 4 to 7 are not 'TFL3'")
         try:

@@ -9,7 +9,7 @@ from tensorplan.formats.tflite import options, tensors
 from tensorplan.formats.tflite.constants import Unfilled
 from tensorplan.formats.tflite.container import Container, Entry, at
 from tensorplan.formats.tflite.dialect import Tflite
-from tensorplan.formats.tflite.schema import listed, op_of, text
+from tensorplan.formats.tflite.schema import ETHOS_U, listed, op_of, text
 from tensorplan.ir import ArrayData, BodyRef, DType, Fact, Graph, Model, Node, Op, Value
 from tensorplan.ir.verify import check_nesting, expanded_size
 from tensorplan.ops.shapes import either
@@ -20,7 +20,10 @@ _LEFT_OUT = -1
 
 def read(location: Location, signature: str | None = None) -> Model:
     """Without a signature the graph is the first subgraph, which is what the interpreter runs."""
-    container = Container.open(location)
+    return model_of(Container.open(location), signature)
+
+
+def model_of(container: Container, signature: str | None = None) -> Model:
     reader = _ModelReader(container)
     graphs = [reader.graph(index) for index in range(len(container.root.subgraphs))]
     entries = {text(d.signatureKey): d.subgraphIndex for d in listed(container.root.signatureDefs)}
@@ -140,13 +143,15 @@ class _GraphReader:
     def _has_buffer(self, value: Value) -> bool:
         return len(self._model.container.buffer(_entry(value).record.buffer)) > 0
 
-    def _read(self, value: Value) -> Value:
-        """What is read and was not produced is a constant, or an op's state."""
+    def _read(self, value: Value, op: str = "") -> Value:
+        """What is read and was not produced is a constant, or an op's state or scratch."""
         if value not in self._defined:
             self._defined.add(value)
             value.data = data = tensors.data_of(_entry(value))
             value.declared = Fact(data.dtype, data.shape)
-            if isinstance(data, Unfilled) and not data.is_state:
+            if isinstance(data, Unfilled) and op == ETHOS_U:
+                data.is_scratch = True
+            elif isinstance(data, Unfilled) and not data.is_state:
                 self._model.stripped.append(value.name)
         return value
 
@@ -155,7 +160,7 @@ class _GraphReader:
         domain, op = at(model.ops, operator.opcodeIndex, "operator code")
         node = Node(f"{op}#{source.position}", op, domain, [], [], {}, _UNBOUND, source=source)
         for index in listed(operator.inputs):
-            node.inputs.append(None if index == _LEFT_OUT else self._read(self._value(index)))
+            node.inputs.append(None if index == _LEFT_OUT else self._read(self._value(index), op))
         for index in listed(operator.outputs):
             node.outputs.append(None if index == _LEFT_OUT else self._defining(self._value(index)))
         for value in filter(None, reversed(node.outputs)):

@@ -14,6 +14,7 @@ Record: TypeAlias = Any
 tables: Any = schema_py_generated
 IDENTIFIER = b"TFL3"
 VERSION = 3
+ETHOS_U = "ethos-u"  # the custom op that holds what Arm's Vela compiled
 
 
 def names_of(enum: type) -> dict[int, str]:

@@ -17,7 +17,7 @@ _FIRST_RUNTIMES = {
     "1.11.0": "REDUCE_MAX REDUCE_MIN",
     "1.12.0": "SQUARE",
     "1.13.0": "ABS",
-    "1.14.0": "LOG LOGISTIC MAXIMUM MINIMUM TANH",
+    "1.14.0": "LOG LOGISTIC MAXIMUM MINIMUM SLICE TANH",
     "1.15.0": "HARD_SWISH",
     "2.3.0": "BATCH_MATMUL",
     "2.9.0": "GELU",
@@ -28,6 +28,9 @@ _BY_DTYPE = {
     ("CONCATENATION", DType.INT16): (3, "2.3.0"),
     ("CONCATENATION", DType.UINT32): (4, "2.14.0"),
     ("PAD", DType.INT8): (2, "1.14.0"),
+    ("PAD", DType.INT16): (3, "2.4.0"),
+    ("SLICE", DType.INT8): (2, "1.14.0"),
+    ("SLICE", DType.INT16): (4, "2.4.0"),
     ("SQUEEZE", DType.STRING): (2, "2.5.0"),
     ("TRANSPOSE", DType.INT8): (2, "1.14.0"),
     ("TRANSPOSE", DType.BOOL): (3, "1.15.0"),
@@ -47,7 +50,7 @@ def needed_by(node: Node) -> tuple[int, str] | None:
     """None for an op, or a quantized form of one, that no rewrite builds."""
     op, facts = node.op, list(map(_type, node.inputs))
     is_quantized = any(value and value.quantization for value in node.inputs)
-    only_moves = node.spec.is_view or op == "TRANSPOSE"
+    only_moves = node.spec.is_view or op in ("CONCATENATION", "PAD", "SLICE", "TRANSPOSE")
     if op not in _FIRST_RUNTIME or not facts or (is_quantized and not only_moves):
         return None
     needs = [(1, _FIRST_RUNTIME[op]), _BY_DTYPE.get((op, facts[0].dtype))]

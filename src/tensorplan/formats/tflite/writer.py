@@ -1,14 +1,14 @@
 """From the IR to a .tflite file. What did not change is copied from the source's records."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from copy import copy
 from math import inf
 from pathlib import Path
 
 import numpy as np
 
-from tensorplan.files import write_atomically
-from tensorplan.formats.tflite import options, tensors
+from tensorplan.files import Chunk, write_atomically
+from tensorplan.formats.tflite import offline_plan, options, tensors
 from tensorplan.formats.tflite.constants import encoded
 from tensorplan.formats.tflite.container import Container, Entry
 from tensorplan.formats.tflite.layout import laid_out
@@ -16,21 +16,41 @@ from tensorplan.formats.tflite.schema import Record, code_record, listed, op_of,
 from tensorplan.formats.tflite.versions import needed_by, release
 from tensorplan.ir import Array, Data, Graph, Model, Node, Value
 
-_BY_POSITION = (b"model_control_dependencies", b"OfflineMemoryAllocation")  # of ops and tensors
+_BY_POSITION = (b"model_control_dependencies", offline_plan.NAME)  # of ops and tensors
 _MIN_RUNTIME = b"min_runtime_version"
 _OF_PIECES = (_MIN_RUNTIME, b"reduced_precision_support")
 
 
 def write(model: Model, path: Path) -> None:
+    write_atomically({path: encoded_file(model)})
+
+
+def encoded_file(model: Model, offsets: Mapping[Value, int] | None = None) -> Iterator[Chunk]:
+    """`offsets` become the offline plan. Without them, the source's stays while it holds."""
     encoder = _ModelEncoder(model)
-    root = encoder.root()
-    chunks = laid_out(root, encoder.container, keeps_files=not encoder.is_piece)
-    write_atomically({path: chunks})
+    return laid_out(encoder.root(offsets), encoder.container, keeps_files=not encoder.is_piece)
 
 
 def _place(item: Graph | Node | Value) -> float:
     """Things keep the order that they had in the file, and new ones come last."""
     return item.source.position if isinstance(item.source, Entry) else inf
+
+
+def _dataflow(root: Record) -> list[object]:
+    """All that an offline plan rests on: tensors' sizes, and which op reads and writes which."""
+    codes = [op_of(code) for code in listed(root.operatorCodes)]
+    return [
+        (
+            [(tensor.type, listed(tensor.shape)) for tensor in listed(graph.tensors)],
+            [
+                (codes[op.opcodeIndex], listed(op.inputs), listed(op.outputs))
+                for op in listed(graph.operators)
+            ],
+            listed(graph.inputs),
+            listed(graph.outputs),
+        )
+        for graph in root.subgraphs
+    ]
 
 
 class _ModelEncoder:
@@ -46,7 +66,7 @@ class _ModelEncoder:
         self._buffers: list[Array] = [np.empty(0, np.uint8)]
         self._buffer_indices: dict[Hashable, int] = {}
 
-    def root(self) -> Record:
+    def root(self, offsets: Mapping[Value, int] | None) -> Record:
         root = copy(self.container.root)
         encoders = [_GraphEncoder(self, graph) for graph in self.subgraphs]
         root.subgraphs = [encoder.subgraph() for encoder in encoders]
@@ -55,12 +75,18 @@ class _ModelEncoder:
         is_renumbered = len(encoders) != len(self.container.root.subgraphs) or any(
             encoder.is_renumbered for encoder in encoders
         )
+        drops_plan = offsets is not None or (
+            offline_plan.is_in(self.container) and _dataflow(root) != _dataflow(self.container.root)
+        )
         root.metadata = [
             self._metadata(entry)
             for entry in listed(root.metadata)
             if (entry.name in _OF_PIECES or not self.is_piece)
             and not (is_renumbered and entry.name in _BY_POSITION)
+            and not (drops_plan and entry.name == offline_plan.NAME)
         ]
+        if offsets:
+            root.metadata.append(self._plan(encoders, offsets))
         root.metadataBuffer = [*map(self._copied, listed(root.metadataBuffer))] or None
         root.externalBuffers = root.externalBufferGroups = None  # their weights have moved in
         root.buffers = self._buffers
@@ -100,6 +126,13 @@ class _ModelEncoder:
     def _copied(self, index: int) -> int:
         return self._added(("metadata", index), self.container.buffer(index))
 
+    def _plan(self, encoders: "list[_GraphEncoder]", offsets: Mapping[Value, int]) -> Record:
+        listing = [offsets.get(v, offline_plan.ONLINE) for graph in encoders for v in graph.tensors]
+        entry = tables.MetadataT()
+        entry.name = offline_plan.NAME
+        entry.buffer = self._added(entry.name, offline_plan.encoded(listing, len(encoders)))
+        return entry
+
     def _metadata(self, source: Record) -> Record:
         entry = copy(source)
         if source.name == _MIN_RUNTIME:
@@ -137,6 +170,10 @@ class _GraphEncoder:
             self._scales(value)
         ordered = sorted([*values, *self._inner], key=_place)
         self._indices = {value: index for index, value in enumerate(ordered)}
+
+    @property
+    def tensors(self) -> list[Value]:
+        return list(self._indices)
 
     @property
     def is_renumbered(self) -> bool:

@@ -1,0 +1,1 @@
+"""Planning one block of memory, the arena, for all of a model's activations."""

@@ -1,0 +1,86 @@
+"""The memory that a model takes, and where each tensor lies in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorplan.arena.allocation import allocate
+from tensorplan.arena.dataflow import Dataflow, aligned
+from tensorplan.arena.sharing import blocks_of, buffers_of, lifetimes_of
+from tensorplan.ir import Array, Node, Value
+
+
+class Placed(NamedTuple):
+    """A tensor, or a node's scratch, from its first step to its last."""
+
+    owner: Value | Node
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    steps: Sequence[Node]  # in running order; -1 is before them, and their number after
+    placed: Sequence[Placed]
+    flash_bytes: int | None
+    persistent_bytes: int | None = None  # None unless the runtime is known
+    loading_bytes: int = 0  # the whole arena's size at its fullest while the model loads
+    uncounted: Sequence[str] = ()  # ops whose own memory is unknown, which makes these bounds
+
+    @cached_property
+    def activation_bytes(self) -> int:
+        """With the scratch, which lies among the activations."""
+        return max((item.offset + item.size for item in self.placed), default=0)
+
+    @property
+    def arena_bytes(self) -> int:
+        running = self.activation_bytes + (self.persistent_bytes or 0)
+        return aligned(max(running, self.loading_bytes))
+
+    @cached_property
+    def bytes_in_use(self) -> Array:
+        """At each step from -1 on. Bytes that several tensors share count once."""
+        edges = np.unique([end for p in self.placed for end in (p.offset, p.offset + p.size)])
+        widths, users = np.diff(edges), np.zeros(len(edges), np.int32)
+        events = [(p.first, 1, p.offset, p.offset + p.size) for p in self.placed]
+        events += [(p.last + 1, -1, p.offset, p.offset + p.size) for p in self.placed]
+        rows = np.array(sorted(events), np.int64).reshape(-1, 4)
+        rows[:, 2:] = np.searchsorted(edges, rows[:, 2:])
+        changes = np.zeros(len(self.steps) + 3, np.int64)
+        for step, change, start, stop in rows.tolist():
+            users[start:stop] += change
+            flipped = users[start:stop] == (change > 0)
+            changes[step + 1] += change * (widths[start:stop] @ flipped)
+        return changes.cumsum()[:-1]
+
+    @property
+    def lower_bound_bytes(self) -> int:
+        """Of the activations: no offsets can do better for this order and this sharing."""
+        return int(self.bytes_in_use.max())
+
+    @property
+    def peak_step(self) -> int:
+        """Where most is in use. It is a step at which a node runs, if there is one."""
+        return int(self.bytes_in_use[1:-1].argmax()) if self.steps else -1
+
+    def at_peak(self) -> list[Placed]:
+        """Largest first."""
+        step = self.peak_step
+        alive = (item for item in self.placed if item.first <= step <= item.last)
+        return sorted(alive, key=lambda item: -item.size)
+
+
+def placed_in_order(flow: Dataflow) -> list[Placed]:
+    """Plans the arena for the nodes' order as it is."""
+    blocks, lifetimes, placed = blocks_of(flow), lifetimes_of(flow), []
+    for block, start in zip(blocks, allocate(buffers_of(blocks)).tolist(), strict=True):
+        if block.scratch_of:
+            placed.append(Placed(block.scratch_of, start, block.size, block.first, block.last))
+        for value, offset in block.offsets.items():
+            placed.append(Placed(value, start + offset, flow.sizes[value], *lifetimes[value][1:]))
+    return sorted(placed, key=lambda item: item.first)
