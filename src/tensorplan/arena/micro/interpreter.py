@@ -14,7 +14,7 @@ import numpy as np
 from tensorplan.arena.buffers import UNPLACED, Buffers, first_fit
 from tensorplan.arena.dataflow import ALIGNMENT, aligned
 from tensorplan.arena.footprint import Footprint, Placed
-from tensorplan.arena.micro.kernels import kernel_of, operand
+from tensorplan.arena.micro.kernels import Kernel, kernel_of, operand
 from tensorplan.arena.sharing import BEFORE_THE_RUN
 from tensorplan.errors import ModelError
 from tensorplan.formats.tflite.constants import Unfilled
@@ -42,6 +42,9 @@ class Structs(NamedTuple):
     variables: int
     variable: int
 
+    def data(self, kernel: Kernel) -> int:
+        return kernel.data_32 if self.pointer == _INT and kernel.data_32 else kernel.data
+
 
 STRUCTS = {
     64: Structs(8, (104, 72, 272, 16), 24, 24, 64, 64, 24, 16, 32, 16, 40),
@@ -63,18 +66,6 @@ def is_in_arena(value: Value) -> bool:
             isinstance(value.data, Unfilled) and not value.data.is_state and value.data.nbytes > 0
         )
     return stored_fact(value).dtype is not DType.RESOURCE and tensor_bytes(value) > 0
-
-
-def data_bytes(node: Node, structs: Structs) -> int:
-    kernel = kernel_of(node)
-    return kernel.data_32 if structs.pointer == _INT and kernel.data_32 else kernel.data
-
-
-def node_bytes(node: Node, structs: Structs) -> int:
-    """About what one more node, and its output, add to the persistent bytes."""
-    kernel = kernel_of(node)
-    kept = sum(map(aligned, (data_bytes(node, structs), *kernel.keeps(node))))
-    return structs.node + structs.eval_tensor + kernel.options + kept
 
 
 def footprint_of(file: StoredFile, structs: Structs) -> Footprint:
@@ -191,7 +182,7 @@ class _Tail:
             has_pointers = node.op in ("FULLY_CONNECTED", "VAR_HANDLE")
             self._take(size, structs.pointer if has_pointers else _INT if size >= _INT else 1)
         for node in nodes:
-            self._take(data_bytes(node, structs))
+            self._take(structs.data(kernel_of(node)))
 
     def _prepare(self, nodes: Sequence[Node]) -> tuple[int, int]:
         """The most that the arena holds meanwhile, and the number of scratch buffers."""
