@@ -5,6 +5,7 @@ from os import PathLike
 from typing import TypeAlias
 
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
+from tensorplan.api.budgeting import limit_breaches, limits_of, settle_memory
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import BudgetedResult, Deferred, result
 from tensorplan.cost.budget import Budget
@@ -56,6 +57,8 @@ def analyze(
     measure: bool = False,
     max_latency_ms: float | None = None,
     max_memory_bytes: float | None = None,
+    max_ram: float | None = None,
+    max_flash: float | None = None,
     shapes: GivenShapes = None,
     dims: GivenDims = None,
     values: GivenValues = None,
@@ -64,7 +67,8 @@ def analyze(
     """Counts work and memory, and times them on `device`: a name, a profile's path or a Device.
 
     The default is this machine. `measure` also runs the model here, on seeded inputs. The limits
-    are for `over_budget`, and that on memory is for weights and activations together. The other
+    are for `over_budget`, and that on memory is for weights and activations together. A
+    microcontroller keeps them apart: `max_ram` and `max_flash` are as in `memory`. The other
     arguments are those of `infer`.
     """
     loaded = load(model)
@@ -74,11 +78,13 @@ def analyze(
     with gc_paused():
         costs = costs_of(infer(loaded, pins), found)
         summary = summary_of(costs)
+        budget, breaches = settle_memory(loaded, pins, budget, device)
+        breaches += limit_breaches(loaded, pins, limits_of(max_ram, max_flash))
     measured = measuring.measure(loaded, pins, found) if measure else None
     return Analysis(
         Deferred(analysis_document, costs, measured),
         Deferred(analysis_page, costs, measured),
-        over_budget=breaches_text(summary, budget, "the model"),
+        over_budget=breaches_text(summary, budget, "the model") + breaches,
         totals=totals_of(summary),
         coverage=coverage_of(summary),
         measured=measured_figures(costs, measured) if measured else None,

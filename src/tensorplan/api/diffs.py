@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
+from tensorplan.api.budgeting import settle_memory
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import BudgetedResult, Deferred, result
 from tensorplan.cost.budget import Budget
@@ -57,12 +58,20 @@ def diff(
         first, second = (
             Side.of(costs_of(each, find_device(device, each.model))) for each in inferences
         )
+    budget, breaches = settle_memory(models[1], _own_pins(inferences[1]), budget, device)
     return Diff(
         Deferred(diff_document, first, second),
         Deferred(diff_page, first, second),
-        over_budget=breaches_text(second.summary, budget, second.origin),
+        over_budget=breaches_text(second.summary, budget, second.origin) + breaches,
         change=change_of(first, second),
     )
+
+
+def _own_pins(inference: Inference) -> Pins:
+    """The shapes of the inputs that were given other sizes than their own."""
+    facts = {value: inference.root.facts[value] for value in inference.model.graph.inputs}
+    changed = (v for v, fact in facts.items() if v.declared and v.declared.shape != fact.shape)
+    return Pins({v.name: facts[v].static_shape for v in changed if facts[v].is_static})
 
 
 def _inferred(model: Model, pins: Pins) -> Inference:

@@ -17,6 +17,7 @@ from tensorplan.api.arguments import (
     several,
     whole_number,
 )
+from tensorplan.api.budgeting import arena_of
 from tensorplan.api.models import ModelSource, load, save
 from tensorplan.api.result import Deferred, Result, result
 from tensorplan.cost.catalog import find_device
@@ -155,8 +156,8 @@ def optimize(
     def outcome() -> Outcome:
         before, after = costs()
         return Outcome(
-            Side(before, file.bytes_before),
-            Side(after, file.bytes_after),
+            Side(before, file.bytes_before, arena_of(original)),
+            Side(after, file.bytes_after, arena_of(optimized)),
             file.path,
             steps,
             [name for name in pins.values if name not in kept],

@@ -14,6 +14,7 @@ from tensorplan.api.arguments import (
     several,
     whole_number,
 )
+from tensorplan.api.budgeting import is_for_microcontrollers
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import BudgetedResult, Deferred, result
 from tensorplan.cost.budget import Budget, largest_size
@@ -21,7 +22,7 @@ from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import costs_of
 from tensorplan.cost.device import Device
 from tensorplan.cost.summary import summary_of
-from tensorplan.errors import LimitError, UsageError, blaming, option
+from tensorplan.errors import LimitError, UsageError, blaming, option, warn
 from tensorplan.inference import Inference, Pins
 from tensorplan.inference.resizing import resized
 from tensorplan.ir.dims import identifier
@@ -76,6 +77,11 @@ def sweep(
     choices = {name: _distinct(name, sizes) for name, sizes in given.items() if name not in ties}
     loaded = load(model)
     found = [find_device(device, loaded) for device in several(devices)]
+    if budget.memory_bytes and None in several(devices) and is_for_microcontrollers(loaded):
+        warn(
+            f"{option('max_memory_bytes')} adds weights to activations here; for a "
+            f"microcontroller, give `memory` {option('max_ram')} and {option('max_flash')}"
+        )
     if largest and not (budget or all(device.memory_gb for device in found)):
         limits = f"{option('max_latency_ms')} or {option('max_memory_bytes')}"
         raise UsageError(f"{option('largest')} needs a budget: {limits}")

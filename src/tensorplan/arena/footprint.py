@@ -1,8 +1,10 @@
 """The memory that a model takes, and where each tensor lies in it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from tensorplan.arena.allocation import allocate
 from tensorplan.arena.dataflow import Dataflow, aligned
 from tensorplan.arena.sharing import blocks_of, buffers_of, lifetimes_of
-from tensorplan.ir import Array, Node, Value
+from tensorplan.ir import Array, Fact, Node, Value
 
 
 class Placed(NamedTuple):
@@ -22,6 +24,10 @@ class Placed(NamedTuple):
     first: int
     last: int
 
+    def overlaps(self, other: "Placed") -> bool:
+        """In their offsets."""
+        return self.offset < other.offset + other.size and other.offset < self.offset + self.size
+
 
 @dataclass(frozen=True, eq=False)
 class Footprint:
@@ -31,11 +37,21 @@ class Footprint:
     persistent_bytes: int | None = None  # None unless the runtime is known
     loading_bytes: int = 0  # the whole arena's size at its fullest while the model loads
     uncounted: Sequence[str] = ()  # ops whose own memory is unknown, which makes these bounds
+    type_of: Callable[[Value], Fact | None] = attrgetter("declared")
 
     @cached_property
     def activation_bytes(self) -> int:
         """With the scratch, which lies among the activations."""
         return max((item.offset + item.size for item in self.placed), default=0)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most that one node takes."""
+        totals: Counter[Node] = Counter()
+        for item in self.placed:
+            if isinstance(item.owner, Node):
+                totals[item.owner] += item.size
+        return max(totals.values(), default=0)
 
     @property
     def arena_bytes(self) -> int:
@@ -67,6 +83,25 @@ class Footprint:
     def peak_step(self) -> int:
         """Where most is in use. It is a step at which a node runs, if there is one."""
         return int(self.bytes_in_use[1:-1].argmax()) if self.steps else -1
+
+    def sharers(self) -> dict[Value, Value]:
+        """For each tensor, the first of those that share memory with it because an op lets them."""
+        placed = {item.owner: item for item in self.placed if isinstance(item.owner, Value)}
+        parents = {value: value for value in placed}
+
+        def root(value: Value) -> Value:
+            while parents[value] is not value:
+                parents[value] = value = parents[parents[value]]
+            return value
+
+        for value, item in placed.items():
+            for source in value.producer.inputs if value.producer else ():
+                if source and source in placed and item.overlaps(placed[source]):
+                    first, second = sorted(
+                        (root(source), root(value)), key=lambda v: placed[v].first
+                    )
+                    parents[second] = first
+        return {value: root(value) for value in placed}
 
     def at_peak(self) -> list[Placed]:
         """Largest first."""

@@ -15,7 +15,7 @@ from tensorplan.arena.dataflow import Dataflow
 from tensorplan.ir import Node, Value
 
 _WORK = 400_000  # moves that the beam may weigh, over all levels
-_WORK_PER_NODE = 30  # beyond that; a graph too wide for even one state keeps its order
+_WORK_PER_NODE = 30  # beyond that; past it, a graph is too wide for even one state
 
 _Trail: TypeAlias = "tuple[int, _Trail] | None"
 
@@ -46,24 +46,34 @@ class _Move(NamedTuple):
 
 def lowest_peak_order(flow: Dataflow) -> Ordered:
     """The given order stays unless another needs less."""
-    graph = _Graph(flow)
-    ceiling, beam, is_exact = graph.peak_as_given(), [graph.start()], True
-    if ceiling <= graph.floor:
-        return Ordered(flow, True)
-    work = _WORK
-    for remaining in range(len(flow.nodes), 0, -1):
+    graph, given = _Graph(flow), list(range(len(flow.nodes)))
+    best, peak, is_optimal = given, graph.peak_of(given), True
+    if peak > graph.floor and (other := graph.peak_of(deep := graph.depth_first())) < peak:
+        best, peak = deep, other
+    if peak > graph.floor:
+        found, is_optimal = _search(graph, peak)
+        best = found or best
+    if best is not given:
+        flow = replace(flow, nodes=[flow.nodes[node] for node in best])
+    return Ordered(flow, is_optimal)
+
+
+def _search(graph: "_Graph", ceiling: int) -> tuple[list[int], bool]:
+    """An order that peaks below the ceiling, or an empty one, and whether none is better."""
+    beam, work, is_exact = [graph.start()], _WORK, True
+    for remaining in range(len(graph.keys), 0, -1):
         moves = _moves(graph, beam, ceiling)
         work -= sum(len(state.ready) + len(state.waiting) // 8 for state in beam)
-        if not moves or work < -_WORK_PER_NODE * len(flow.nodes):
-            return Ordered(flow, is_exact and not moves)
+        if not moves or work < -_WORK_PER_NODE * len(graph.keys):
+            return [], is_exact and not moves
         width = max(work // (remaining * max(len(state.ready) for state in beam)), 1)
         is_exact &= len(moves) <= width
         beam = [graph.after(beam[move.state], move) for move in nsmallest(width, moves)]
     order, trail = [], beam[0].trail
     while trail:
         node, trail = trail
-        order.append(flow.nodes[node])
-    return Ordered(replace(flow, nodes=order[::-1]), is_exact or beam[0].peak == graph.floor)
+        order.append(node)
+    return order[::-1], is_exact or beam[0].peak == graph.floor
 
 
 def _moves(graph: "_Graph", beam: list[_State], ceiling: int) -> list[_Move]:
@@ -124,9 +134,20 @@ class _Graph:
         ready = [node for node, count in enumerate(self.predecessors) if not count]
         return _State(self.floor, self.given, 0, ready, {}, {}, None)
 
-    def peak_as_given(self) -> int:
+    def depth_first(self) -> list[int]:
+        """Finishes each branch before it begins the next."""
+        order, pending, waiting = [], self.start().ready[::-1], self.predecessors.copy()
+        while pending:
+            order.append(node := pending.pop())
+            for follower in reversed(self.followers[node]):
+                waiting[follower] -= 1
+                if not waiting[follower]:
+                    pending.append(follower)
+        return order
+
+    def peak_of(self, order: list[int]) -> int:
         state = self.start()
-        for node in range(len(self.reads)):
+        for node in order:
             move = self.move(state, node, 0)
             self._read(node, state.unread)
             state = state._replace(peak=move.peak, alive=move.alive)

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import tensorplan
-from tensorplan.cli.budgets import add_budget_options, budget, enforce
+from tensorplan.cli.budgets import add_budget_options, add_limit_options, budget, enforce, limits
 from tensorplan.cli.exports import export_csv, export_html
 from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
-from tensorplan.errors import UsageError
+from tensorplan.errors import UsageError, option
 from tensorplan.heap import gc_paused
 
 
@@ -28,6 +28,7 @@ def configure(parser: ArgumentParser) -> None:
         "--largest", metavar="DIM", help="find the largest size of a dim that keeps the budgets"
     )
     add_budget_options(parser, "exit 1 if one is exceeded")
+    add_limit_options(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -54,7 +55,7 @@ def _analyze(
     model = load_model(arguments)
     with working("analyzing"):
         analysis = tensorplan.analyze(
-            model, device=devices[0], measure=arguments.measure, **options
+            model, device=devices[0], measure=arguments.measure, **limits(arguments), **options
         )
         if arguments.html:
             export_html(analysis.to_html(), arguments.html)
@@ -62,9 +63,11 @@ def _analyze(
 
 
 def _sweep(arguments: Namespace, devices: list[Any], options: dict[str, Any]) -> "tensorplan.Sweep":
-    if arguments.html or arguments.measure:
-        flag = "--html" if arguments.html else "--measure"
-        raise UsageError(f"{flag} shows one case: give one --device, and one size for each --dim")
+    for name in ("html", "measure", *limits(arguments)):
+        if getattr(arguments, name):
+            raise UsageError(
+                f"{option(name)} shows one case: give one --device, and one size for each --dim"
+            )
     model = load_model(arguments)
     with working("analyzing"):
         return tensorplan.sweep(model, devices=devices, largest=arguments.largest, **options)

@@ -16,8 +16,22 @@ def add_budget_options(parser: ArgumentParser, summary: str) -> None:
         "--max-memory",
         metavar="SIZE",
         type=byte_size,
-        help="for weights and activations, such as 500MB or 2GiB",
+        help="for weights and activations in one memory, such as 500MB or 2GiB",
     )
+
+
+def add_limit_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("a microcontroller's budgets (exit 1 if one is exceeded)")
+    for flag, summary in {
+        "--max-ram": "for the arena, such as 96KiB",
+        "--max-flash": "for the model's file, such as 1MiB",
+    }.items():
+        group.add_argument(flag, metavar="SIZE", type=byte_size, help=summary)
+
+
+def limits(arguments: Namespace) -> dict[str, Any]:
+    """The options as the API's keyword arguments."""
+    return {"max_ram": arguments.max_ram, "max_flash": arguments.max_flash}
 
 
 def budget(arguments: Namespace) -> dict[str, Any]:

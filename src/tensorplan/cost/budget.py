@@ -18,15 +18,19 @@ class Breach(NamedTuple):
     allowed: float
 
 
+def check_limit(limit: float | None) -> None:
+    if limit is not None and not (is_number(limit) and limit > 0):
+        raise UsageError(f"a budget must be a number above zero, not {limit!r}")
+
+
 @dataclass(frozen=True)
 class Budget:
     latency_ms: float | None = None
     memory_bytes: float | None = None
 
     def __post_init__(self) -> None:
-        for limit in (self.latency_ms, self.memory_bytes):
-            if limit is not None and not (is_number(limit) and limit > 0):
-                raise UsageError(f"a budget must be a number above zero, not {limit!r}")
+        check_limit(self.latency_ms)
+        check_limit(self.memory_bytes)
 
     def __bool__(self) -> bool:
         return bool(self.latency_ms or self.memory_bytes)

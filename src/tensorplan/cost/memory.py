@@ -36,18 +36,21 @@ class Memory:
     def steps(self) -> list[Dim]:
         """The bytes alive while each kernel of the main graph runs."""
         graph = self.lowered.graph
-        return _Buffers(self.lowered).steps(graph, self.buffers, list(range(len(graph.nodes))))
+        return BufferSizes(self.lowered).steps(graph, self.buffers, list(range(len(graph.nodes))))
 
 
 def memory_of(lowered: Lowered) -> Memory:
-    graph, sizes = lowered.graph, _Buffers(lowered)
-    buffers = lifetimes(graph.nodes, (), graph.outputs, _aliases(graph))
+    graph, sizes = lowered.graph, BufferSizes(lowered)
+    buffers = lifetimes(graph.nodes, (), graph.outputs, aliases_of(graph))
     peak, position = sizes.peak(graph, buffers)
     held = [Lifetime(value, 0, len(graph.nodes) - 1) for value in graph.inputs]
-    return Memory(lowered, held + buffers, peak + total(map(sizes.of, graph.inputs)), position)
+    peak += total(map(sizes.of, graph.inputs))
+    if scratch := [v.data.nbytes for v in graph.initializers if v.data and v.data.is_scratch]:
+        peak = maximum(peak, *scratch)  # a compiler puts the inputs and outputs inside it
+    return Memory(lowered, held + buffers, peak, position)
 
 
-class _Buffers:
+class BufferSizes:
     def __init__(self, lowered: Lowered) -> None:
         self._inference, self._bytes = lowered.inference, by_identity(cache(least_bytes))
 
@@ -65,16 +68,16 @@ class _Buffers:
     def steps(self, graph: Graph, buffers: list[Lifetime], positions: list[int]) -> list[Dim]:
         kernels, alive = kernels_of(graph), live_bytes(buffers, self.of, positions)
         return [
-            size + self._inside(kernels[at]) if kernels[at].bodies else size
+            size + self.inside(kernels[at]) if kernels[at].bodies else size
             for at, size in zip(positions, alive, strict=True)
         ]
 
-    def _inside(self, kernel: Kernel) -> Dim:
+    def inside(self, kernel: Kernel) -> Dim:
         """A body's inputs are its caller's buffers, and so are its results, unless it is a loop."""
         loop = self._inference.loops.get(kernel.frames[0].visits[kernel.origins[0]])
         peaks = []
         for body in kernel.bodies:
-            aliases = _aliases(body)
+            aliases = aliases_of(body)
             buffers = lifetimes(body.nodes, (), body.outputs, aliases)
             results = set() if loop else set(_owners(body.outputs, aliases))
             peaks.append(self.peak(body, [b for b in buffers if b.value not in results])[0])
@@ -84,7 +87,7 @@ class _Buffers:
         return substitute(largest_of(peaks), self._inference.table.full_batches)
 
 
-def _aliases(graph: Graph) -> dict[Value, Value]:
+def aliases_of(graph: Graph) -> dict[Value, Value]:
     """Each result that needs no buffer, and the value whose buffer it is. A weight's is its own."""
     aliases: dict[Value, Value] = {}
     for kernel in kernels_of(graph):

@@ -57,6 +57,11 @@ class Data(ABC):
         return self.nbytes
 
     @property
+    def is_scratch(self) -> bool:
+        """Whether this is no constant, but working memory that a compiled op asks for."""
+        return False
+
+    @property
     def is_weight(self) -> bool:
         """Whether this could have been learned. Scalars, masks and int64 indices are not."""
         return bool(self.shape) and self.dtype not in (DType.INT64, DType.BOOL, DType.STRING)

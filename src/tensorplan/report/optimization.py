@@ -9,7 +9,8 @@ from rich.console import Group, RenderableType
 from tensorplan.cost.costs import Costs
 from tensorplan.errors import option
 from tensorplan.inference.assumptions import Assumptions
-from tensorplan.ir import Model
+from tensorplan.ir import UNKNOWN, Model
+from tensorplan.ir.dims import at_least
 from tensorplan.report import text
 from tensorplan.report.documents import Json, amount, document, milliseconds
 from tensorplan.report.summary import device_fields
@@ -30,6 +31,7 @@ _WEAK_TOLERANCE = 0.25
 class Side(NamedTuple):
     costs: Costs
     file_bytes: int | None
+    arena_bytes: int | None  # in TFLite Micro, for a model that is meant for it
 
     @property
     def model(self) -> Model:
@@ -63,6 +65,7 @@ def optimization_document(outcome: Outcome) -> Json:
         before=_side_fields(outcome.before),
         after=_side_fields(outcome.after),
         rules=dict(Counter(step.rule for step in outcome.steps)),
+        raises_memory=list(memory_rises(outcome.before, outcome.after)),
         fixed_inputs=list(outcome.fixed_inputs),
         assumed=outcome.assumptions.names(),
         rules_left_out=list(outcome.left_out),
@@ -89,11 +92,27 @@ def _side_fields(side: Side) -> Json:
         "ops": amount(totals.ops),
         "bytes": amount(totals.bytes),
         "peak_activation_bytes": amount(side.costs.peak_activation_bytes),
+        "arena_bytes": side.arena_bytes,
         "latency_ms": milliseconds(totals.latency_ns),
         "inaccurate": side.costs.blocker is not None,
         "file_bytes": side.file_bytes,
         "op_types": dict(ops.most_common()),
     }
+
+
+def memory_rises(before: Side, after: Side) -> Iterator[str]:
+    """A sentence for each measure of memory that the rewrites have raised, or may have."""
+    old, new = before.costs.peak_activation_bytes, after.costs.peak_activation_bytes
+    if isinstance(old, int) and isinstance(new, int):
+        if new > old:
+            yield f"the peak of the activations rises from {old:,} to {new:,} bytes"
+    elif UNKNOWN not in (old, new) and not at_least(old, new):
+        yield "the peak of the activations may be higher at some sizes; `diff` compares them"
+    if before.arena_bytes and after.arena_bytes and after.arena_bytes > before.arena_bytes:
+        yield (
+            f"TFLite Micro's arena rises from {before.arena_bytes:,} to {after.arena_bytes:,} "
+            "bytes; plan it last, with `memory`"
+        )
 
 
 def _skip_reason(reference: Reference | None) -> str | None:
@@ -131,6 +150,8 @@ def _headlines(outcome: Outcome) -> Iterator[tuple[str, str]]:
     else:
         cure = f". {option('inputs')} or {option('values')} may allow a check" if reference else ""
         yield "Not checked", f"{(_skip_reason(reference) or '').rstrip('.')}{cure}"
+    for at, rise in enumerate(memory_rises(outcome.before, outcome.after)):
+        yield "" if at else "More memory", rise
     if outcome.left_out:
         names = ", ".join(outcome.left_out)
         yield "Left out", f"{names}: this model turns a change in rounding into other outputs"
@@ -153,6 +174,7 @@ def _totals(before: Side, after: Side) -> Iterator[list[str]]:
         ("Ops", lambda side: side.costs.totals.ops, text.count),
         ("Traffic", lambda side: side.costs.totals.bytes, text.size),
         ("Peak memory", lambda side: side.costs.peak_activation_bytes, text.size),
+        ("TFLite Micro's arena", lambda side: side.arena_bytes, text.size),
         (time, lambda side: side.costs.totals.latency_ns, text.duration),
         ("File", lambda side: side.file_bytes, text.size),
     ]

@@ -17,7 +17,7 @@ _VIEWS = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE")
 
 def dataflow_of(graph: Graph) -> Dataflow:
     sizes = {value: aligned(tensor_bytes(value)) for value in graph.values() if is_in_arena(value)}
-    views, overwritable, slices, pieces = {}, {}, {}, {}
+    views, overwritable, slices, pieces = {}, {}, {}, dict[Value, Part]()
     for node in graph.nodes:
         x, y = (ends[0] if ends else None for ends in (node.inputs, node.outputs))
         if y not in sizes or x is None or y is None or node.domain:

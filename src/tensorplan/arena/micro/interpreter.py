@@ -14,7 +14,7 @@ import numpy as np
 from tensorplan.arena.buffers import UNPLACED, Buffers, first_fit
 from tensorplan.arena.dataflow import ALIGNMENT, aligned
 from tensorplan.arena.footprint import Footprint, Placed
-from tensorplan.arena.micro.kernels import Kernel, kernel_of, operand
+from tensorplan.arena.micro.kernels import Kernel, kernel_of
 from tensorplan.arena.sharing import BEFORE_THE_RUN
 from tensorplan.errors import ModelError
 from tensorplan.formats.tflite.constants import Unfilled
@@ -53,10 +53,14 @@ STRUCTS = {
 
 
 def tensor_bytes(value: Value) -> int:
-    fact = stored_fact(value)
-    if not isinstance(size := fact.nbytes, int):
-        raise ModelError(f"tensor '{value.name}' is {fact}, and TFLite Micro needs a fixed size")
+    if not isinstance(size := stored_fact(value).nbytes, int):
+        raise _unsized(value)
     return size
+
+
+def _unsized(value: Value) -> ModelError:
+    fact = stored_fact(value)
+    return ModelError(f"tensor '{value.name}' is {fact}, and TFLite Micro needs a fixed size")
 
 
 def is_in_arena(value: Value) -> bool:
@@ -70,37 +74,39 @@ def is_in_arena(value: Value) -> bool:
 
 def footprint_of(file: StoredFile, structs: Structs) -> Footprint:
     nodes = [node for graph, _ in file.subgraphs for node in graph.nodes]
+    for value in file.tensors:
+        if not stored_fact(value).is_static:
+            raise _unsized(value)
     steps, placed = _planned(file, nodes)
     tail = _Tail(structs)
     loading = tail.load(file, nodes, buffers=len(placed))
     uncounted = sorted({node.op for node in nodes if not kernel_of(node).is_counted})
-    return Footprint(steps, placed, file.size, aligned(tail.size), loading, uncounted)
+    return Footprint(steps, placed, file.size, aligned(tail.size), loading, uncounted, stored_fact)
 
 
 def _planned(file: StoredFile, nodes: Sequence[Node]) -> tuple[list[Node], list[Placed]]:
     """The greedy planner: largest first, the later of equals first, around the file's offsets."""
-    clock = _Clock()
+    clock, offsets = _Clock(), file.offline_offsets
     clock.run(file.subgraphs[0].graph)
-    tensors = [value for _, values in file.subgraphs for value in values]
-    offsets = file.offline_offsets()
-    owners: list[tuple[Value | Node, int]] = [
-        (value, tensor_bytes(value))
-        for value in tensors
-        if is_in_arena(value) or (is_state(value) and value in offsets)
-    ]
-    owners += [(node, size) for node in nodes for size in kernel_of(node).scratch(node)]
-    for value in filter(is_state, offsets):
-        clock.spans[value] = [BEFORE_THE_RUN, len(clock.steps)]
-    spans = [clock.spans.get(owner, [_NEVER, _NEVER]) for owner, _ in owners]
-    sizes = [aligned(size) for _, size in owners]
-    buffers = Buffers.of((*span, size) for span, size in zip(spans, sizes, strict=True))  # type: ignore[misc]
-    fixed = np.array([offsets.get(owner, UNPLACED) for owner, _ in owners], np.int64)  # type: ignore[call-overload]
+    wanted = []
+    for value in file.tensors:
+        if is_state(value) and value in offsets:
+            clock.spans[value] = [BEFORE_THE_RUN, len(clock.steps)]
+        elif not is_in_arena(value):
+            continue
+        size = aligned(tensor_bytes(value))
+        wanted.append(Placed(value, offsets.get(value, UNPLACED), size, *clock.spans[value]))
+    for node in nodes:
+        sizes = map(aligned, kernel_of(node).scratch(node))
+        wanted += (Placed(node, UNPLACED, size, *clock.spans[node]) for size in sizes)
+    buffers = Buffers.of((item.first, item.last, item.size) for item in wanted)
+    fixed = np.array([item.offset for item in wanted], np.int64)
     online = np.flatnonzero(fixed == UNPLACED)[::-1]
     found = first_fit(buffers, online[np.argsort(-buffers.size[online], kind="stable")], fixed)
-    first, last = (
-        np.maximum(ends, BEFORE_THE_RUN).tolist() for ends in (buffers.first, buffers.last)
+    placed = (
+        Placed(owner, offset, size, max(first, BEFORE_THE_RUN), max(last, BEFORE_THE_RUN))
+        for (owner, _, size, first, last), offset in zip(wanted, found.tolist(), strict=True)
     )
-    placed = map(Placed, (owner for owner, _ in owners), found.tolist(), sizes, first, last)
     return clock.steps, sorted(placed, key=lambda item: item.first)
 
 
@@ -145,18 +151,16 @@ class _Tail:
     def load(self, file: StoredFile, nodes: Sequence[Node], buffers: int) -> int:
         """Allocates all that stays. Gives the most that the whole arena holds on the way."""
         structs, subgraphs = self._structs, file.subgraphs
-        tensors = [value for _, values in subgraphs for value in values]
         self._create(file, nodes)
         fullest, requests = self._prepare(nodes)
         self._take(structs.pointer * requests, structs.pointer)
-        offsets = file.offline_offsets()
-        for value in tensors:
-            if is_state(value) and value not in offsets:
+        for value in file.tensors:
+            if is_state(value) and value not in file.offline_offsets:
                 self._take(tensor_bytes(value))
         tables = (
             self._requests_bytes(requests)
             + structs.pointer * len(subgraphs)
-            + structs.allocation_info * (len(tensors) + requests)
+            + structs.allocation_info * (len(file.tensors) + requests)
         )
         planning = aligned(tables) + _PLANNER_BYTES_PER_BUFFER * buffers + aligned(self.size)
         for ends in (subgraphs[0].graph.inputs, subgraphs[0].graph.outputs):
@@ -194,7 +198,7 @@ class _Tail:
             handle = node.inputs[0] if node.op == "ASSIGN_VARIABLE" and node.inputs else None
             if handle and (variable := _variable(handle.producer or node)) not in assigned:
                 assigned.add(variable)
-                self._take(size if isinstance(size := operand(node, 1).nbytes, int) else 0)
+                self._take(sum(map(tensor_bytes, filter(None, node.inputs[1:2]))))
             temporary = self._requests_bytes(requests)
             tensors = list(filter(None, (*node.inputs[:2], *node.outputs, *node.inputs[2:])))
             opened = islice(

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import TypeAlias
 
-from tensorplan.formats.tflite.stored import stored_fact
 from tensorplan.formats.tflite.schema import ETHOS_U
+from tensorplan.formats.tflite.stored import stored_fact
 from tensorplan.ir import ABSENT, DType, Fact, Node
 
 NAME = "TFLite Micro's reference kernels"

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from tensorplan.arena.micro.dataflow import constant_ints
 from tensorplan.arena.micro.kernels import kernel_of, lack, operand, result
+from tensorplan.arena.micro.resizing import inferred
 from tensorplan.cost.counting import count
 from tensorplan.formats.tflite.stored import is_state, stored_fact
-from tensorplan.ir import ABSENT, DType, Node, Value
+from tensorplan.ir import DType, Node, Value
 from tensorplan.ops.conv import Conv
 from tensorplan.ops.pool import Pool
 from tensorplan.ops.window import Window
@@ -94,13 +95,15 @@ def layer_of(node: Node) -> Layer | None:
     shape = stored_fact(y).static_shape
     if len(shape) != RANK or max(shape[HEIGHT], shape[WIDTH]) < 2 or 0 in shape:
         return None
+    if [fact.shape for fact in inferred(node, {})] != [shape]:
+        return None  # strips follow from the inputs' shapes, and the stored one is another
     axis = HEIGHT if shape[HEIGHT] > 1 else WIDTH
     slidings = _slidings(node, axis)
     cut = inputs[:1] if slidings else _rowwise_inputs(node, axis)
     if not cut or any(stored_fact(value).dtype not in _SLICEABLE for value in (*cut, y)):
         return None
     along, across = slidings or (Sliding(shape[axis]), Sliding(shape[HEIGHT + WIDTH - axis]))
-    facts = [stored_fact(value) if value else ABSENT for value in node.inputs]
+    facts = [operand(node, index) for index in range(len(node.inputs))]
     macs = count(node.spec, facts, [result(node)]).macs if isinstance(node.spec, Conv) else 0
     assert isinstance(macs, int)
     return Layer(node, y, axis, tuple(dict.fromkeys(cut)), along, across, macs // shape[axis])

@@ -14,7 +14,7 @@ import numpy as np
 from tensorplan.arena.buffers import alive
 from tensorplan.arena.dataflow import Dataflow
 from tensorplan.arena.micro.interpreter import Structs, tensor_bytes
-from tensorplan.arena.micro.layers import layer_of
+from tensorplan.arena.micro.layers import Layer, layer_of
 from tensorplan.arena.micro.strip_costs import Cost, Estimator
 from tensorplan.arena.micro.strips import Region, Strips
 from tensorplan.arena.sharing import blocks_of, buffers_of, lifetimes_of
@@ -102,7 +102,7 @@ class _Search:
 
     def _regions_around(self, step: int) -> Iterator[Region]:
         for first in range(step, max(step - MAX_LAYERS, -1), -1):
-            layers, needed_until = [], first
+            layers, needed_until = list[Layer](), first
             for at, layer in enumerate(self._layers[first : first + MAX_LAYERS], first):
                 if layer is None or layer.axis != (layers or [layer])[0].axis:
                     break

@@ -75,11 +75,11 @@ class ExternalData(StoredData):
 class Unfilled(Data):
     """A tensor without elements in the file: an op's state or scratch, or a stripped weight."""
 
-    __slots__ = ("is_scratch", "is_state")
+    __slots__ = ("is_of_compiler", "is_state")
 
     def __init__(self, dtype: DType, record: Record) -> None:
         super().__init__(dtype, tuple(listed(record.shape)))
-        self.is_state, self.is_scratch = bool(record.isVariable), False
+        self.is_state, self.is_of_compiler = bool(record.isVariable), False
 
     def array(self) -> Array:
         raise MissingDataError("the file holds no elements for this tensor")
@@ -87,6 +87,10 @@ class Unfilled(Data):
     @property
     def is_at_hand(self) -> bool:
         return False
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.is_of_compiler
 
     @property
     def is_weight(self) -> bool:

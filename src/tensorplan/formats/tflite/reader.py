@@ -150,7 +150,7 @@ class _GraphReader:
             value.data = data = tensors.data_of(_entry(value))
             value.declared = Fact(data.dtype, data.shape)
             if isinstance(data, Unfilled) and op == ETHOS_U:
-                data.is_scratch = True
+                data.is_of_compiler = True
             elif isinstance(data, Unfilled) and not data.is_state:
                 self._model.stripped.append(value.name)
         return value

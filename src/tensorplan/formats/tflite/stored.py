@@ -27,7 +27,8 @@ class StoredFile:
     @classmethod
     def of(cls, model: Model) -> "StoredFile":
         """The model's own file, or if it has none, the one that saving it would write."""
-        return cls(model) if model.path else cls.encoding(model)
+        is_whole = not getattr(cls(model)._container.root, "externalBuffers", None)
+        return cls(model) if model.path and is_whole else cls.encoding(model)
 
     @classmethod
     def encoding(cls, model: Model, offsets: Mapping[Value, int] | None = None) -> "StoredFile":
@@ -63,11 +64,15 @@ class StoredFile:
             for index in range(len(listed(source.record.tensors)))
         ]
 
+    @cached_property
+    def tensors(self) -> list[Value]:
+        return [value for subgraph in self.subgraphs for value in subgraph.tensors]
+
+    @cached_property
     def offline_offsets(self) -> dict[Value, int]:
         """Of the tensors that the file's own plan places."""
-        values = [value for subgraph in self.subgraphs for value in subgraph.tensors]
-        offsets = offline_plan.decoded(self._container, len(values))
-        return {v: offset for v, offset in zip(values, offsets, strict=False) if offset >= 0}
+        offsets = offline_plan.decoded(self._container, len(self.tensors))
+        return {value: at for value, at in zip(self.tensors, offsets, strict=False) if at >= 0}
 
 
 def _entry(item: Graph | Value) -> Entry:

@@ -7,12 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorplan.errors import ModelError
 from tensorplan.files import Chunk, write_atomically
 from tensorplan.formats.tflite import offline_plan, options, tensors
 from tensorplan.formats.tflite.constants import encoded
 from tensorplan.formats.tflite.container import Container, Entry
 from tensorplan.formats.tflite.layout import laid_out
-from tensorplan.formats.tflite.schema import Record, code_record, listed, op_of, tables, text
+from tensorplan.formats.tflite.schema import (
+    ETHOS_U,
+    Record,
+    code_record,
+    listed,
+    op_of,
+    tables,
+    text,
+)
 from tensorplan.formats.tflite.versions import needed_by, release
 from tensorplan.ir import Array, Data, Graph, Model, Node, Value
 
@@ -78,6 +87,11 @@ class _ModelEncoder:
         drops_plan = offsets is not None or (
             offline_plan.is_in(self.container) and _dataflow(root) != _dataflow(self.container.root)
         )
+        if drops_plan and not self.is_piece and ("", ETHOS_U) in map(op_of, root.operatorCodes):
+            raise ModelError(
+                "Vela compiled this model for addresses that no longer hold once it is changed; "
+                "change the model first, and compile it then"
+            )
         root.metadata = [
             self._metadata(entry)
             for entry in listed(root.metadata)

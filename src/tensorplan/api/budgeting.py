@@ -1,0 +1,102 @@
+"""Budgets for a microcontroller, which keeps its weights in flash and its arena in RAM."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from tensorplan.arena.footprint import Footprint
+from tensorplan.arena.portable import PortableSizer
+from tensorplan.arena.sizing import Limits, Sizer
+from tensorplan.cost.budget import Budget, check_limit
+from tensorplan.errors import LimitError, ModelError, UsageError, blaming, option
+from tensorplan.inference import Pins
+from tensorplan.ir import Model
+from tensorplan.report import text
+from tensorplan.report.memory import breach_sentences
+from tensorplan.rewrite.specializing import specialized
+
+POINTER_BITS = (32, 64)
+
+
+def limits_of(max_ram: float | None, max_flash: float | None) -> Limits:
+    check_limit(max_ram)
+    check_limit(max_flash)
+    return Limits(max_ram, max_flash)
+
+
+def sizer_for(model: Model, pins: Pins, pointer_bits: int = POINTER_BITS[0]) -> Sizer:
+    """A .tflite file is sized for TFLite Micro, with the pins written into it."""
+    if model.dialect.name != "tflite":
+        return PortableSizer(model, pins)
+    from tensorplan.arena.micro.sizer import MicroSizer
+
+    if (pinned := specialized(model, pins)) is not model:
+        pinned = replace(pinned, path=None)
+    with blaming(model.origin):
+        return MicroSizer.of(pinned, pointer_bits)
+
+
+def check_decidable(footprint: Footprint, limits: Limits) -> None:
+    """A figure with gaps is a lower bound, which can break a limit but cannot keep one."""
+    if limits.flash and footprint.flash_bytes is None:
+        raise UsageError(f"{option('max_flash')} needs the model's file; save the model first")
+    if limits.ram and footprint.uncounted and not limits.breaches(footprint):
+        raise UsageError(
+            f"{option('max_ram')} cannot be checked: the arena takes at least "
+            f"{footprint.arena_bytes:,} bytes, and what the kernels of "
+            f"{text.first_few(footprint.uncounted, 5)} add is unknown"
+        )
+
+
+def limit_breaches(model: Model, pins: Pins, limits: Limits) -> list[str]:
+    if limits == Limits():
+        return []
+    footprint = sizer_for(model, pins).footprint
+    check_decidable(footprint, limits)
+    return breach_sentences("the model needs", footprint, limits)
+
+
+def is_for_microcontrollers(model: Model) -> bool:
+    """Whether it is a quantized .tflite file that TFLite Micro can run."""
+    results = (value for node in model.graph.nodes for value in node.outputs)
+    return _runs_on_micro(model) and any(value and value.quantization for value in results)
+
+
+def _runs_on_micro(model: Model) -> bool:
+    if model.dialect.name != "tflite":
+        return False
+    from tensorplan.arena.micro.sizer import missing_kernels
+    from tensorplan.formats.tflite import signature_of
+
+    is_sized = not any(value.unsized_axes for value in model.graph.inputs)
+    return is_sized and not signature_of(model) and not missing_kernels(model)
+
+
+def arena_of(model: Model) -> int | None:
+    """In TFLite Micro. None for a model that it cannot run, or would refuse."""
+    if _runs_on_micro(model):
+        with suppress(ModelError, LimitError):
+            return sizer_for(model, Pins()).footprint.arena_bytes
+    return None
+
+
+def settle_memory(
+    model: Model, pins: Pins, budget: Budget, device: object
+) -> tuple[Budget, list[str]]:
+    """Takes the limit on memory out of a budget, and judges it, if it may be a microcontroller's.
+
+    It might then be RAM or flash or both, so there is a verdict only where all readings agree.
+    """
+    limit = budget.memory_bytes
+    if not limit or device is not None or not is_for_microcontrollers(model):
+        return budget, []
+    footprint = sizer_for(model, pins).footprint
+    ram, flash = footprint.arena_bytes, footprint.flash_bytes or 0
+    if ram <= limit < ram + flash:
+        raise UsageError(
+            f"{option('max_memory_bytes')} cannot judge this model: on a microcontroller it needs "
+            f"{ram:,} bytes of RAM and, apart from that, {flash:,} of flash. Give `analyze` or "
+            f"`memory` {option('max_ram')} and {option('max_flash')}, or if the weights are "
+            f"loaded into RAM, name the {option('device')}"
+        )
+    breaches = breach_sentences("the model needs", footprint, Limits(ram=limit))
+    return replace(budget, memory_bytes=None), breaches

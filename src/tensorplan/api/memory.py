@@ -1,0 +1,159 @@
+"""`memory`."""
+
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+from tensorplan.api.analysis import DeviceSource
+from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
+from tensorplan.api.budgeting import POINTER_BITS, check_decidable, limits_of, sizer_for
+from tensorplan.api.models import ModelSource, load
+from tensorplan.api.result import BudgetedResult, Deferred, result
+from tensorplan.arena.largest_input import largest_input
+from tensorplan.arena.sizing import Plan, Sizer
+from tensorplan.cost.catalog import find_device
+from tensorplan.cost.costs import costs_of
+from tensorplan.cost.device import Device
+from tensorplan.errors import UsageError, blaming, holding_warnings, option
+from tensorplan.formats import check_name
+from tensorplan.heap import gc_paused
+from tensorplan.inference import infer
+from tensorplan.ir import Model
+from tensorplan.report.html.arena import arena_html
+from tensorplan.report.memory import (
+    MemoryOutcome,
+    Micro,
+    PlacedTensor,
+    Price,
+    memory_document,
+    memory_page,
+    over_budget,
+    placed_tensors,
+)
+from tensorplan.runtime.bitwise import check_same_bits
+
+NOMINAL_CORE = Device(
+    0.1,
+    0.4,
+    overlap=False,
+    matrix_gigaops=dict.fromkeys(("float32", "int8", "int16"), 0.2),
+    name="a nominal 100 MHz core",
+    source="assumed: it does one MAC or other op in a cycle, or moves four bytes",
+)
+
+
+@result
+class Memory(BudgetedResult):
+    """A model's arena and flash. Each attribute is that field of `memory --json`."""
+
+    arena_bytes: int
+    activation_bytes: int  # with the kernels' scratch
+    persistent_bytes: int | None  # None unless the model is for TFLite Micro
+    flash_bytes: int | None
+    lower_bound_bytes: int  # of the activations
+    inaccurate: bool  # some kernels' own memory is unknown, so the arena is a lower bound
+    fits: bool | None  # None without limits
+    output: str | None  # the file that was written
+    order: list[str]
+    ops: list[str] | None  # to register
+    missing_kernels: list[str] | None
+    _tensors: Deferred[dict[str, PlacedTensor]]
+    _html: Deferred[str]
+
+    @cached_property
+    def tensors(self) -> dict[str, PlacedTensor]:
+        return self._tensors()
+
+    def to_html(self) -> str:
+        """The arena, drawn on a page that works offline."""
+        return self._html()
+
+
+def memory(
+    model: ModelSource,
+    *,
+    max_ram: float | None = None,
+    max_flash: float | None = None,
+    pointer_bits: int = 32,
+    output: str | PathLike[str] | None = None,
+    device: DeviceSource = None,
+    shapes: GivenShapes = None,
+    dims: GivenDims = None,
+    values: GivenValues = None,
+    ignore_stored_shapes: bool = False,
+) -> Memory:
+    """The RAM and flash that a model needs on a microcontroller. The limits are in bytes.
+
+    With `output`, a model that needs less and gives the same outputs is written there, and the
+    figures are its own. If it breaks a limit, nothing is written, and `over_budget` says why.
+    `device` times the work that strips add. The other arguments are those of `infer`.
+    """
+    if pointer_bits not in POINTER_BITS:
+        raise UsageError(f"{option('pointer_bits')} must be 32 or 64, not {pointer_bits!r:.40}")
+    limits, loaded = limits_of(max_ram, max_flash), load(model)
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes).resolved(loaded.graph.inputs)
+    found_device = NOMINAL_CORE if device is None else find_device(device, loaded)
+    path = None if output is None else Path(output).expanduser()
+    if path:
+        with blaming(output):  # before the work
+            check_name(loaded, path)
+    with gc_paused():
+        sizer = sizer_for(loaded, pins, pointer_bits)
+        original, plan = sizer.footprint, sizer.plan(limits)
+        is_micro = original.persistent_bytes is not None
+        is_planned = bool(path) or not is_micro
+        check_decidable(plan.footprint if is_planned else original, limits)
+        is_too_large = limits.ram is not None and plan.footprint.arena_bytes > limits.ram
+        largest = largest_input(sizer, limits.ram) if limits.ram and is_too_large else None
+    is_written, check = bool(path) and not limits.breaches(plan.footprint), None
+    if path and is_written:
+        if is_micro and (plan.strips or plan.is_reordered):
+            check = check_same_bits(sizer.model, plan.model) or ""
+        with blaming(output):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            plan.write(path)
+    micro = _micro(plan.model if is_planned else sizer.model, pointer_bits) if is_micro else None
+    outcome = MemoryOutcome(
+        loaded,
+        original,
+        plan,
+        is_planned,
+        limits,
+        str(output) if is_written else None,
+        micro,
+        _price(sizer, plan, found_device) if plan.strips else None,
+        check,
+        largest,
+    )
+    footprint = outcome.footprint
+    return Memory(
+        Deferred(memory_document, outcome),
+        Deferred(memory_page, outcome),
+        over_budget=over_budget(outcome),
+        arena_bytes=footprint.arena_bytes,
+        activation_bytes=footprint.activation_bytes,
+        persistent_bytes=footprint.persistent_bytes,
+        flash_bytes=footprint.flash_bytes,
+        lower_bound_bytes=footprint.lower_bound_bytes,
+        inaccurate=bool(footprint.uncounted),
+        fits=outcome.fits,
+        output=outcome.path,
+        order=[node.label for node in footprint.steps],
+        ops=micro and micro.ops,
+        missing_kernels=micro and micro.missing_kernels,
+        _tensors=Deferred(placed_tensors, footprint),
+        _html=Deferred(arena_html, outcome),
+    )
+
+
+def _micro(model: Model, pointer_bits: int) -> Micro:
+    from tensorplan.arena.micro.kernels import NAME
+    from tensorplan.arena.micro.sizer import missing_kernels, ops_of
+
+    return Micro(NAME, int(pointer_bits), ops_of(model), missing_kernels(model))
+
+
+def _price(sizer: Sizer, plan: Plan, device: Device) -> Price:
+    with holding_warnings():  # they are about the file, and not about its memory
+        before, after = (costs_of(infer(m), device) for m in (sizer.model, plan.model))
+    return Price(before.totals, after.totals, device, after.target.time.method)

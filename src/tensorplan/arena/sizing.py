@@ -1,0 +1,62 @@
+"""What `memory` asks of a model, and what each kind of model answers."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from tensorplan.arena.footprint import Footprint
+from tensorplan.ir import Model, Value
+
+
+class Limits(NamedTuple):
+    ram: float | None = None  # bytes
+    flash: float | None = None
+
+    def breaches(self, footprint: Footprint) -> list[tuple[str, int, float]]:
+        """For each limit that is broken: "RAM" or "flash", the bytes needed, and those allowed."""
+        uses = (
+            ("RAM", footprint.arena_bytes, self.ram),
+            ("flash", footprint.flash_bytes, self.flash),
+        )
+        return [(name, used, most) for name, used, most in uses if used and most and used > most]
+
+
+class StripRun(NamedTuple):
+    """Layers that are computed in strips."""
+
+    nodes: list[str]
+    strips: int
+
+
+class Plan(NamedTuple):
+    """The model as it needs least, within the limits if it can."""
+
+    model: Model
+    footprint: Footprint
+    write: Callable[[Path], None]
+    is_reordered: bool
+    is_order_optimal: bool
+    strips: Sequence[StripRun] = ()
+    notes: Sequence[str] = ()  # what could not be done, and why
+
+
+class Resized(NamedTuple):
+    sizer: "Sizer"
+    needs_export: bool  # some of its layers are fixed to the old size, and were taken to adapt
+
+
+class Sizer(Protocol):
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def footprint(self) -> Footprint:
+        """Of the model as it is."""
+
+    @property
+    def input_shapes(self) -> dict[Value, tuple[int, ...]]: ...
+
+    def plan(self, limits: Limits) -> Plan: ...
+
+    def resized(self, shapes: dict[Value, tuple[int, ...]]) -> Resized | None:
+        """With other shapes for some inputs. None if the model cannot run on them."""

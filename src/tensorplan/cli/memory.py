@@ -1,0 +1,41 @@
+"""Size a model's RAM and flash for a microcontroller, and make it need less."""
+
+from argparse import ArgumentParser, Namespace
+
+import tensorplan
+from tensorplan.cli.budgets import add_limit_options, enforce, limits
+from tensorplan.cli.exports import export_html
+from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_model_options(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="OUT", help="write a model that needs less, with the same outputs"
+    )
+    parser.add_argument(
+        "--pointer-bits", type=int, choices=(32, 64), default=32, help="of the target (default: 32)"
+    )
+    parser.add_argument("--html", metavar="FILE", help="draw the arena on a page")
+    parser.add_argument(
+        "--device", metavar="D", help="to time the work that strips add (default: a nominal core)"
+    )
+    add_limit_options(parser)
+
+
+def run(arguments: Namespace) -> int:
+    model = load_model(arguments)
+    with working("planning"):
+        memory = tensorplan.memory(
+            model,
+            pointer_bits=arguments.pointer_bits,
+            output=arguments.output,
+            device=arguments.device,
+            **limits(arguments),
+            **pins(arguments),
+        )
+        if arguments.html:
+            export_html(memory.to_html(), arguments.html)
+    print_result(memory, arguments)
+    enforce(memory.over_budget)
+    return 0
