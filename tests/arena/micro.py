@@ -1,15 +1,17 @@
 """What the real TFLite Micro interpreter makes of a file."""
 
+import faulthandler
 import os
 import re
 from contextlib import contextmanager
 from tempfile import TemporaryFile
 
 import numpy as np
-from tflite_micro.python.tflite_micro.runtime import Interpreter
+import pytest
 
-from tests.formats.tflite.oracle import unpacked
+from tests.formats.tflite.oracle import schema, unpacked
 
+Interpreter = pytest.importorskip("tflite_micro.python.tflite_micro.runtime").Interpreter
 AMPLE = 2**24
 
 
@@ -35,15 +37,30 @@ def allocations(path):
     return {part: int(size) for part, size in found}
 
 
-def outputs(path, arena_size=AMPLE, runs=2):
+def runs(path, arena_size=AMPLE):
+    """Whether it loads and runs. That is tried in a fork, as some failures abort."""
+    if not (child := os.fork()):
+        faulthandler.disable()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        try:
+            outputs(path, arena_size, times=1)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return os.waitpid(child, 0)[1] == 0
+
+
+def outputs(path, arena_size=AMPLE, times=2):
     """The bytes of each output in each of some runs on seeded inputs."""
     interpreter = Interpreter.from_file(str(path), arena_size=arena_size)
-    main, random, found = unpacked(path).subgraphs[0], np.random.default_rng(0), []
-    for _ in range(runs):
+    root, random, found = unpacked(path), np.random.default_rng(0), []
+    main, codes = root.subgraphs[0], [code.builtinCode for code in root.operatorCodes]
+    has_root = schema.BuiltinOperator.RSQRT in codes  # which refuses what is not positive
+    for _ in range(times):
         for index in range(len(main.inputs)):
             details = interpreter.get_input_details(index)
             dtype = np.dtype(details["dtype"])
-            low, high = (-128, 128) if dtype == np.int8 else (1, 4)
+            low, high = (-128, 128) if dtype == np.int8 and not has_root else (1, 4)
             drawn = random.uniform(low, high, details["shape"])
             interpreter.set_input(np.asarray(drawn).astype(dtype), index)
         interpreter.invoke()

@@ -88,14 +88,21 @@ def first_fit(buffers: Buffers, order: Array, fixed: Array | None = None) -> Arr
     conflicts, sizes = buffers.conflicts, buffers.size
     ends = np.where(offsets == UNPLACED, UNPLACED, offsets + sizes)
     for buffer, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
-        others, offset = conflicts[buffer], 0
-        for start, end in sorted(zip(offsets[others].tolist(), ends[others].tolist(), strict=True)):
-            if start - offset >= size:
-                break
-            if end > offset:
-                offset = end
+        others = conflicts[buffer]
+        offset = lowest_gap(zip(offsets[others].tolist(), ends[others].tolist(), strict=True), size)
         offsets[buffer], ends[buffer] = offset, offset + size
     return offsets
+
+
+def lowest_gap(taken: Iterable[tuple[int, int]], size: int) -> int:
+    """Where `size` bytes first fit among some spans, which may overlap."""
+    offset = 0
+    for start, end in sorted(taken):
+        if start - offset >= size:
+            break
+        if end > offset:
+            offset = end
+    return offset
 
 
 def best_fit_in_time(buffers: Buffers) -> Array:

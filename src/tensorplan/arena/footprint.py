@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorplan.arena.allocation import allocate
-from tensorplan.arena.dataflow import Dataflow, aligned
-from tensorplan.arena.sharing import blocks_of, buffers_of, lifetimes_of
+from tensorplan.arena.dataflow import aligned
 from tensorplan.ir import Array, Fact, Node, Value
 
 
@@ -108,14 +106,3 @@ class Footprint:
         step = self.peak_step
         alive = (item for item in self.placed if item.first <= step <= item.last)
         return sorted(alive, key=lambda item: -item.size)
-
-
-def placed_in_order(flow: Dataflow) -> list[Placed]:
-    """Plans the arena for the nodes' order as it is."""
-    blocks, lifetimes, placed = blocks_of(flow), lifetimes_of(flow), []
-    for block, start in zip(blocks, allocate(buffers_of(blocks)).tolist(), strict=True):
-        if block.scratch_of:
-            placed.append(Placed(block.scratch_of, start, block.size, block.first, block.last))
-        for value, offset in block.offsets.items():
-            placed.append(Placed(value, start + offset, flow.sizes[value], *lifetimes[value][1:]))
-    return sorted(placed, key=lambda item: item.first)

@@ -10,7 +10,8 @@ from itertools import pairwise
 
 from tensorplan.analyses.effects import Effects
 from tensorplan.arena.dataflow import Dataflow, aligned
-from tensorplan.arena.footprint import Footprint, placed_in_order
+from tensorplan.arena.footprint import Footprint
+from tensorplan.arena.layout import placed_in_order
 from tensorplan.arena.ordering import lowest_peak_order
 from tensorplan.arena.sizing import Limits, Plan, Resized
 from tensorplan.cost.memory import BufferSizes, aliases_of

@@ -3,12 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tensorplan.analyses.liveness import Lifetime, last_uses
 from tensorplan.arena.buffers import Buffers
 from tensorplan.arena.dataflow import Dataflow
 from tensorplan.ir import Node, Value
-
-BEFORE_THE_RUN = -1
 
 
 @dataclass(eq=False)
@@ -26,20 +23,10 @@ def buffers_of(blocks: Iterable[Block]) -> Buffers:
     return Buffers.of((block.first, block.last, block.size) for block in blocks)
 
 
-def lifetimes_of(flow: Dataflow) -> dict[Value, Lifetime]:
-    """Steps count from 0. Inputs are born at step -1, and outputs die one step after the last."""
-    first = {value: BEFORE_THE_RUN for value in flow.given if value in flow.sizes}
-    for step, node in enumerate(flow.nodes):
-        first.update(dict.fromkeys(flow.outputs_of(node), step))
-    last = last_uses([*map(flow.inputs_of, flow.nodes), flow.kept])
-    return {value: Lifetime(value, at, max(last.get(value, at), at)) for value, at in first.items()}
-
-
-def blocks_of(flow: Dataflow) -> list[Block]:
-    """A part keeps its whole alive, so parts share memory only where that lowers the peak."""
+def ways_to_share(flow: Dataflow) -> list[list[Block]]:
+    """Without parts and with them. A part keeps its whole alive, so either may need less."""
     choices = [False, True] if flow.slices or flow.pieces else [False]
-    found = (_Sharing(flow, with_parts).blocks() for with_parts in choices)
-    return min(found, key=lambda blocks: buffers_of(blocks).lower_bound)
+    return [_Sharing(flow, with_parts).blocks() for with_parts in choices]
 
 
 def is_worth_sharing(size: int, block_size: int) -> bool:
@@ -49,7 +36,7 @@ def is_worth_sharing(size: int, block_size: int) -> bool:
 
 class _Sharing:
     def __init__(self, flow: Dataflow, with_parts: bool) -> None:
-        self._flow, self._lifetimes = flow, lifetimes_of(flow)
+        self._flow, self._lifetimes = flow, flow.lifetimes
         self._slices, self._pieces = (flow.slices, flow.pieces) if with_parts else ({}, {})
         self._block_of: dict[Value, Block] = {}
 

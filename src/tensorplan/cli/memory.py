@@ -6,6 +6,7 @@ import tensorplan
 from tensorplan.cli.budgets import add_limit_options, enforce, limits
 from tensorplan.cli.exports import export_html
 from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
+from tensorplan.heap import gc_paused
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -24,6 +25,11 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    with gc_paused(until_exit=arguments.ends_process):
+        return _run(arguments)
+
+
+def _run(arguments: Namespace) -> int:
     model = load_model(arguments)
     with working("planning"):
         memory = tensorplan.memory(

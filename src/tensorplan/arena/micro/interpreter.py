@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplan.arena.buffers import UNPLACED, Buffers, first_fit
-from tensorplan.arena.dataflow import ALIGNMENT, aligned
+from tensorplan.arena.dataflow import ALIGNMENT, BEFORE_THE_RUN, aligned
 from tensorplan.arena.footprint import Footprint, Placed
 from tensorplan.arena.micro.kernels import Kernel, kernel_of
-from tensorplan.arena.sharing import BEFORE_THE_RUN
 from tensorplan.errors import ModelError
 from tensorplan.formats.tflite.constants import Unfilled
 from tensorplan.formats.tflite.stored import StoredFile, is_state, stored_fact

@@ -198,7 +198,7 @@ _TABLE = {
     "L2_NORMALIZATION": Kernel("f32 i8", 4, 4, 2),
     "L2_POOL_2D": Kernel("f32", 40, 0, 2, _output_dims),
     "LEAKY_RELU": Kernel("f32 i8 i16", 4, 24, 2, in_place=True),
-    "LOGICAL_AND LOGICAL_OR": Kernel(opens=0),
+    "LOGICAL_AND LOGICAL_OR": Kernel("bool", opens=0),
     "LOGICAL_NOT": Kernel("bool", opens=2),
     "LOGISTIC TANH": Kernel("f32 i8 i16", 0, 16, in_place=True),
     "LOG_SOFTMAX": Kernel("f32 i8", 0, 0, 2, _if_int8(40)),

@@ -95,7 +95,7 @@ def layer_of(node: Node) -> Layer | None:
     shape = stored_fact(y).static_shape
     if len(shape) != RANK or max(shape[HEIGHT], shape[WIDTH]) < 2 or 0 in shape:
         return None
-    if [fact.shape for fact in inferred(node, {})] != [shape]:
+    if [fact.shape for fact in inferred(node, {})[:1]] != [shape]:
         return None  # strips follow from the inputs' shapes, and the stored one is another
     axis = HEIGHT if shape[HEIGHT] > 1 else WIDTH
     slidings = _slidings(node, axis)

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from tensorplan.arena.dataflow import Dataflow
-from tensorplan.arena.footprint import Footprint, placed_in_order
+from tensorplan.arena.footprint import Footprint
+from tensorplan.arena.layout import placed_in_order
 from tensorplan.arena.micro.dataflow import dataflow_of
 from tensorplan.arena.micro.interpreter import STRUCTS, Structs, footprint_of, is_in_arena
 from tensorplan.arena.micro.kernels import lack

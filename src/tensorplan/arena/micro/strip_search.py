@@ -17,7 +17,7 @@ from tensorplan.arena.micro.interpreter import Structs, tensor_bytes
 from tensorplan.arena.micro.layers import Layer, layer_of
 from tensorplan.arena.micro.strip_costs import Cost, Estimator
 from tensorplan.arena.micro.strips import Region, Strips
-from tensorplan.arena.sharing import blocks_of, buffers_of, lifetimes_of
+from tensorplan.arena.sharing import buffers_of, ways_to_share
 
 MAX_LAYERS = 24  # in a region
 _NUMBERS = (*range(2, 13), 14, 16, 20, 24, 32, 48, 64)  # of strips
@@ -74,7 +74,8 @@ def _unbeaten(choices: Iterable[Choice]) -> list[Choice]:
 
 class _Search:
     def __init__(self, flow: Dataflow, structs: Structs) -> None:
-        buffers, steps = buffers_of(blocks_of(flow)), len(flow.nodes)
+        buffers = min(map(buffers_of, ways_to_share(flow)), key=lambda way: way.lower_bound)
+        steps = len(flow.nodes)
 
         def profile(first: Sequence[int]) -> list[int]:
             sizes = alive(np.maximum(first, 0), buffers.last + 1, buffers.size).tolist()
@@ -84,7 +85,7 @@ class _Search:
         self._held = profile((buffers.first + 1).tolist())  # just before it
         self.weighed: dict[tuple[int, int], list[Choice]] = {}
         self._layers = [layer_of(node) for node in flow.nodes]
-        self._lifetimes, self._estimator, self._work = lifetimes_of(flow), Estimator(structs), _WORK
+        self._lifetimes, self._estimator, self._work = flow.lifetimes, Estimator(structs), _WORK
 
     def weigh_regions(self) -> int:
         """Goes down from the fullest step. Gives a peak that no strips can get under."""
