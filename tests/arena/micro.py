@@ -55,12 +55,12 @@ def outputs(path, arena_size=AMPLE, times=2):
     interpreter = Interpreter.from_file(str(path), arena_size=arena_size)
     root, random, found = unpacked(path), np.random.default_rng(0), []
     main, codes = root.subgraphs[0], [code.builtinCode for code in root.operatorCodes]
-    has_root = schema.BuiltinOperator.RSQRT in codes  # which refuses what is not positive
+    is_positive = {schema.BuiltinOperator.DIV, schema.BuiltinOperator.RSQRT} & set(codes)
     for _ in range(times):
         for index in range(len(main.inputs)):
             details = interpreter.get_input_details(index)
             dtype = np.dtype(details["dtype"])
-            low, high = (-128, 128) if dtype == np.int8 and not has_root else (1, 4)
+            low, high = (-128, 128) if dtype == np.int8 and not is_positive else (1, 4)
             drawn = random.uniform(low, high, details["shape"])
             interpreter.set_input(np.asarray(drawn).astype(dtype), index)
         interpreter.invoke()

@@ -89,7 +89,7 @@ def single_ops(dtype):
             options("BatchMatMul", adjX=True, adjY=True),
         ),
         "BATCH_TO_SPACE_ND": ([t(4, 3, 3, 5), [2, 2], [[0, 0], [0, 0]]], [x()]),
-        "BROADCAST_ARGS": ([t(2), t(2)], [t(2)]),
+        "BROADCAST_ARGS": ([t(2), constant([1, 1], dtype)], [t(2)]),
         "BROADCAST_TO": ([t(1, 6, 1, 5), list(IMAGE)], [x()]),
         "CAST": ([x()], [t(*IMAGE, dtype="float32")], options("Cast")),
         "CONCATENATION": ([x(), x()], [t(1, 12, 6, 5)], options("Concatenation", axis=1)),

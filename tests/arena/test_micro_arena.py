@@ -21,7 +21,7 @@ def assert_exact(path):
     memory, real = stated(path), micro.allocations(path)
     assert memory.activation_bytes == real["head"], path
     assert 0 <= memory.persistent_bytes - real["tail"] < 16, path
-    assert micro.outputs(path, memory.arena_bytes) == micro.outputs(path)
+    assert micro.outputs(path, memory.arena_bytes) == micro.outputs(path), path
     return memory
 
 

@@ -1,5 +1,6 @@
 """Which tensors share memory, once the order of the nodes is settled."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -39,6 +40,9 @@ class _Sharing:
         self._flow, self._lifetimes = flow, flow.lifetimes
         self._slices, self._pieces = (flow.slices, flow.pieces) if with_parts else ({}, {})
         self._block_of: dict[Value, Block] = {}
+        self._sliced_bytes: Counter[Value] = Counter()
+        for value, part in self._slices.items():
+            self._sliced_bytes[part.whole] += flow.sizes[value]
 
     def blocks(self) -> list[Block]:
         flow = self._flow
@@ -64,7 +68,8 @@ class _Sharing:
             return source, 0
         if (part := self._slices.get(value)) and value not in self._pieces:
             block = self._block_of[part.whole]
-            if block.last >= self._lifetimes[value].last or self._suits(value, block):
+            is_free = block.last >= self._lifetimes[value].last
+            if is_free or is_worth_sharing(self._sliced_bytes[part.whole], block.size):
                 return part
         for source in self._flow.overwritable.get(node, ()):
             block = self._block_of[source]

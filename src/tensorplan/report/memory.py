@@ -303,6 +303,10 @@ def advice(outcome: MemoryOutcome) -> Iterator[Text]:
         yield line(
             f"The arena leaves out what these kernels keep: {', '.join(uncounted)}.", "yellow"
         )
+    if outcome.micro and outcome.micro.missing_kernels:
+        yield line(
+            "TFLite Micro cannot run this model until you add the missing kernels.", "yellow"
+        )
     for note in plan.notes:
         yield line(f"{note[0].upper()}{note[1:]}.", "yellow")
     if outcome.micro is None:

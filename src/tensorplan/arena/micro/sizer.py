@@ -26,7 +26,7 @@ from tensorplan.formats.tflite.stored import StoredFile, stored_fact
 from tensorplan.ir import Cloner, Model, Node, Value
 
 _ESTIMATE_MARGIN = 1.02  # strips that are estimated this far over a limit may yet keep it
-_MAX_BUILT = 8  # choices of strips that are built in order of their work
+_MAX_BUILT = 16  # choices of strips that are built in order of their work
 _LEAST_BUILT = 3  # and of those that need the least memory
 
 

@@ -45,13 +45,15 @@ class _StripBuilder(NodeBuilder):
         return f"{self._prefix}{super().value_name(role)}"
 
     def build_strips(self, strips: Strips) -> Value:
-        self._axis, pieces = strips.region.axis, []
-        for number, steps in enumerate(strips.steps() or (), 1):
-            self._prefix, made = f"strip{number}/", dict[Band, Value]()
-            for step in steps:
-                inputs = [made.get(band) or self._cloner.values[band.value] for band in step.inputs]
-                made[step.output] = self._step(step, inputs)
-            pieces.append(made[steps[-1].output])
+        self._axis, all_steps = strips.region.axis, strips.steps() or []
+        made: list[dict[Band, Value]] = [{} for _ in all_steps]
+        numbered = [(number, step) for number, steps in enumerate(all_steps) for step in steps]
+        # The consumed input is sliced first, so that each strip frees its own rows of it.
+        for number, step in sorted(numbered, key=lambda n: not strips.region.takes_from(n[1])):
+            self._prefix, own = f"strip{number + 1}/", made[number]
+            inputs = [own.get(band) or self._cloner.values[band.value] for band in step.inputs]
+            own[step.output] = self._step(step, inputs)
+        pieces = [own[steps[-1].output] for own, steps in zip(made, all_steps, strict=True)]
         self._prefix = "strips/"
         while len(pieces) > 1:
             pieces[:MAX_CONCATENATED] = [self._joined(pieces[:MAX_CONCATENATED])]

@@ -11,7 +11,7 @@ from tensorplan.arena.micro.dataflow import is_alike
 from tensorplan.arena.micro.interpreter import Structs, tensor_bytes
 from tensorplan.arena.micro.kernels import KERNELS, kernel_of
 from tensorplan.arena.micro.layers import Layer
-from tensorplan.arena.micro.strips import MAX_CONCATENATED, Band, Step, Strips
+from tensorplan.arena.micro.strips import MAX_CONCATENATED, Band, Region, Step, Strips
 from tensorplan.arena.sharing import is_worth_sharing
 from tensorplan.formats.tflite.stored import stored_fact
 from tensorplan.ir import Value
@@ -44,7 +44,7 @@ class Estimator:
 
     def __init__(self, structs: Structs) -> None:
         self._structs = structs
-        self._row_bytes, self._traits = cache(_row_bytes), cache(self._traits_of)
+        self._row_bytes, self._traits = cache(row_bytes), cache(self._traits_of)
         self._helper_bytes = {
             kind: self._node_bytes(op) for kind, op in (("slice", "SLICE"), ("pad", "PAD"))
         }
@@ -92,7 +92,26 @@ class Estimator:
         persistent += len(settings) * self._structs.eval_tensor
         if not all(self._is_run(steps[-1].output, 0, region.axis) for steps in all_steps):
             peak = max(peak, output)  # the pieces cannot be made where they belong
+        else:
+            peak -= self._reused_bytes(region, all_steps)
         return Cost(macs, written, persistent, held_bytes + output + peak)
+
+    def _reused_bytes(self, region: Region, all_steps: Sequence[Sequence[Step]]) -> int:
+        """How far the output can lie over the consumed input, whose rows it must not overtake."""
+        if (x := region.consumed) is None:
+            return 0
+        x_row, y_row = (self._row_bytes(value, region.axis)[0] for value in (x, region.output))
+        lead = 0
+        for steps in all_steps:
+            read = (
+                band.rows.start
+                for step in steps
+                if step.kind != "slice"
+                for band in step.inputs
+                if band.value is x
+            )
+            lead = max(lead, steps[-1].output.rows.stop * y_row - max(min(read), 0) * x_row)
+        return max(min(tensor_bytes(region.output) - lead, tensor_bytes(x)), 0)
 
     def _peak(self, steps: Sequence[Step], sizes: Sequence[int]) -> int:
         """Of a strip's own tensors. Its result lies in the region's output."""
@@ -139,7 +158,7 @@ class Estimator:
         return is_contiguous and (band.rows.start - origin) * size % ALIGNMENT == 0
 
 
-def _row_bytes(value: Value, axis: int) -> tuple[int, bool]:
+def row_bytes(value: Value, axis: int) -> tuple[int, bool]:
     """Also whether a row is contiguous."""
     shape = stored_fact(value).static_shape
     return tensor_bytes(value) // shape[axis], prod(shape[:axis]) == 1

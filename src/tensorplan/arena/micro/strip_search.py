@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplan.arena.buffers import alive
-from tensorplan.arena.dataflow import Dataflow
+from tensorplan.arena.dataflow import ALIGNMENT, Dataflow
 from tensorplan.arena.micro.interpreter import Structs, tensor_bytes
 from tensorplan.arena.micro.layers import Layer, layer_of
-from tensorplan.arena.micro.strip_costs import Cost, Estimator
+from tensorplan.arena.micro.strip_costs import Cost, Estimator, row_bytes
 from tensorplan.arena.micro.strips import Region, Strips
 from tensorplan.arena.sharing import buffers_of, ways_to_share
+from tensorplan.ir import Value
 
 MAX_LAYERS = 24  # in a region
 _NUMBERS = (*range(2, 13), 14, 16, 20, 24, 32, 48, 64)  # of strips
@@ -112,14 +113,22 @@ class _Search:
                     break
                 layers.append(layer)
                 if at >= step and at > first and needed_until <= at:
-                    yield Region(first, layers.copy())
+                    yield Region(first, layers.copy(), self._consumed(layers, at))
                 if (last := self._lifetimes[layer.output].last) == at:
                     break  # nothing reads it
                 needed_until = max(needed_until, last)
 
+    def _consumed(self, layers: Sequence[Layer], last: int) -> Value | None:
+        """The first layer's input, if it dies with the layers and its slices need no copies."""
+        x, lifetime = layers[0].cut[0], self._lifetimes.get(layers[0].cut[0])
+        size, is_contiguous = row_bytes(x, layers[0].axis)
+        is_read_whole = any(x in layer.node.inputs and x not in layer.cut for layer in layers)
+        is_sliceable = is_contiguous and size % ALIGNMENT == 0 and not is_read_whole
+        return x if lifetime and lifetime.last <= last and is_sliceable else None
+
     def _weigh(self, region: Region, floor: int) -> Iterator[Choice]:
         held, unstripped = self._held[region.first], max(self.alive[region.first : region.stop])
-        if held + tensor_bytes(region.output) >= unstripped:
+        if max(held, tensor_bytes(region.output)) >= unstripped:
             return
         for pads_apart in (False, True)[: 1 + any(layer.can_pad_apart for layer in region.layers)]:
             least, misses = None, 0

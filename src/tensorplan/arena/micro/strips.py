@@ -38,6 +38,7 @@ class Region:
 
     first: int  # the first layer's place among the graph's nodes
     layers: Sequence[Layer]
+    consumed: Value | None = None  # an input that is not needed afterwards, and is freed by rows
 
     @property
     def stop(self) -> int:
@@ -54,6 +55,10 @@ class Region:
     @property
     def rows(self) -> int:
         return stored_fact(self.output).static_shape[self.axis]
+
+    def takes_from(self, step: Step) -> bool:
+        """Whether a step slices the consumed input."""
+        return step.kind == "slice" and step.output.value is self.consumed
 
 
 class Strips(NamedTuple):
