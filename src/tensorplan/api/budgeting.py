@@ -4,7 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tensorplan.arena.footprint import Footprint
-from tensorplan.arena.portable import PortableSizer
 from tensorplan.arena.sizing import Limits, Sizer
 from tensorplan.cost.budget import Budget, check_limit
 from tensorplan.errors import LimitError, ModelError, UsageError, blaming, option
@@ -12,7 +11,6 @@ from tensorplan.inference import Pins
 from tensorplan.ir import Model
 from tensorplan.report import text
 from tensorplan.report.memory import breach_sentences
-from tensorplan.rewrite.specializing import specialized
 
 POINTER_BITS = (32, 64)
 
@@ -26,8 +24,11 @@ def limits_of(max_ram: float | None, max_flash: float | None) -> Limits:
 def sizer_for(model: Model, pins: Pins, pointer_bits: int = POINTER_BITS[0]) -> Sizer:
     """A .tflite file is sized for TFLite Micro, with the pins written into it."""
     if model.dialect.name != "tflite":
+        from tensorplan.arena.portable import PortableSizer  # which `analyze` seldom needs
+
         return PortableSizer(model, pins)
     from tensorplan.arena.micro.sizer import MicroSizer
+    from tensorplan.rewrite.specializing import specialized
 
     if (pinned := specialized(model, pins)) is not model:
         pinned = replace(pinned, path=None)

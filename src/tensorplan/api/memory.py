@@ -10,7 +10,7 @@ from tensorplan.api.budgeting import POINTER_BITS, check_decidable, limits_of, s
 from tensorplan.api.models import ModelSource, load
 from tensorplan.api.result import BudgetedResult, Deferred, result
 from tensorplan.arena.largest_input import largest_input
-from tensorplan.arena.sizing import Plan, Sizer
+from tensorplan.arena.sizing import ArenaPlan, Sizer
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import costs_of
 from tensorplan.cost.device import Device
@@ -43,7 +43,7 @@ NOMINAL_CORE = Device(
 
 
 @result
-class Memory(BudgetedResult):
+class MemoryPlan(BudgetedResult):
     """A model's arena and flash. Each attribute is that field of `memory --json`."""
 
     arena_bytes: int
@@ -81,7 +81,7 @@ def memory(
     dims: GivenDims = None,
     values: GivenValues = None,
     ignore_stored_shapes: bool = False,
-) -> Memory:
+) -> MemoryPlan:
     """The RAM and flash that a model needs on a microcontroller. The limits are in bytes.
 
     With `output`, a model that needs less and gives the same outputs is written there, and the
@@ -126,7 +126,7 @@ def memory(
         largest,
     )
     footprint = outcome.footprint
-    return Memory(
+    return MemoryPlan(
         Deferred(memory_document, outcome),
         Deferred(memory_page, outcome),
         over_budget=over_budget(outcome),
@@ -153,7 +153,7 @@ def _micro(model: Model, pointer_bits: int) -> Micro:
     return Micro(NAME, int(pointer_bits), ops_of(model), missing_kernels(model))
 
 
-def _price(sizer: Sizer, plan: Plan, device: Device) -> Price:
+def _price(sizer: Sizer, plan: ArenaPlan, device: Device) -> Price:
     with holding_warnings():  # they are about the file, and not about its memory
         before, after = (costs_of(infer(m), device) for m in (sizer.model, plan.model))
     return Price(before.totals, after.totals, device, after.target.time.method)

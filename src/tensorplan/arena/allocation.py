@@ -10,7 +10,7 @@ import numpy as np
 from tensorplan.arena.buffers import Buffers, best_fit_in_time, first_fit
 from tensorplan.ir import Array
 
-_FIRST_FIT_WORK = 9_000_000  # conflicts, over all passes
+_FIRST_FIT_WORK = 5_000_000  # conflicts, over all passes
 _CONFLICTS_PER_BUFFER = 12  # that take as long as one more buffer does
 _SEARCH_WORK = 1_600_000_000  # visits to sections; about two seconds
 _SEARCH_ROUNDS = 8

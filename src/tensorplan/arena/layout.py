@@ -1,6 +1,6 @@
 """From a graph in its running order to an offset for each tensor."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 from tensorplan.arena.allocation import allocate
 from tensorplan.arena.buffers import UNPLACED, Buffers, lowest_gap
 from tensorplan.arena.dataflow import Dataflow
-from tensorplan.arena.footprint import Placed
+from tensorplan.arena.footprint import Footprint, Placed
 from tensorplan.arena.sharing import Block, buffers_of, ways_to_share
 from tensorplan.ir import Array
 
 _INTERLOCKING_WORK = 30_000  # tensors that are placed, over all tries
-_INTERLOCKING_TRIES = 24
+_INTERLOCKING_TRIES = 120
 _CONFLICTS_PER_TENSOR = 50  # that take as long as one more tensor does
 
 
@@ -32,10 +32,14 @@ def _laid_out(flow: Dataflow, blocks: Sequence[Block]) -> list[Placed]:
         else [Placed(v, at, flow.sizes[v], *lifetimes[v][1:]) for v, at in block.offsets.items()]
         for block in blocks
     ]
-    buffers = buffers_of(blocks)
-    starts = allocate(buffers)
+    starts = allocate(buffers := buffers_of(blocks))
     if any(len({item.size for item in items}) > 1 for items in members):
-        starts = min(starts, *_interlocked(members, buffers, starts), key=buffers.height)
+        bound = Footprint(flow.nodes, _at(members, starts), None).lower_bound_bytes
+        starts = _Interlocking(members, buffers).lowered(starts, bound)
+    return _at(members, starts)
+
+
+def _at(members: Sequence[list[Placed]], starts: Array) -> list[Placed]:
     return [
         item._replace(offset=start + item.offset)
         for items, start in zip(members, starts.tolist(), strict=True)
@@ -43,33 +47,46 @@ def _laid_out(flow: Dataflow, blocks: Sequence[Block]) -> list[Placed]:
     ]
 
 
-def _interlocked(
-    members: Sequence[list[Placed]], blocks: Buffers, starts: Array
-) -> Iterator[Array]:
-    """Other starts for the blocks, which use the room in those that are only partly filled.
+class _Interlocking:
+    """Places blocks by the tensors in them, to use the room in those that are only partly filled.
 
-    A concatenation's block fills piece by piece, and a sliced tensor may die before its slice.
+    A concatenation's block fills piece by piece, and a sliced tensor empties slice by slice.
     """
-    items = [item for block in members for item in block]
-    tensors = Buffers.of((item.first, item.last, item.size) for item in items)
-    inner = np.array([item.offset for item in items])
-    ranges = [range(*ends) for ends in pairwise(accumulate(map(len, members), initial=0))]
-    work, random = (
-        len(items) + tensors.conflict_count // _CONFLICTS_PER_TENSOR,
-        np.random.default_rng(0),
-    )
-    yield starts
-    for turn in range(min(_INTERLOCKING_WORK // work, _INTERLOCKING_TRIES)):
-        keys = -blocks.size * random.lognormal(0, turn / 16, len(blocks)) if turn else starts
-        offsets, found = np.full(len(items), UNPLACED), np.zeros_like(starts)
-        for block in np.argsort(keys, kind="stable"):
-            taken = []  # as starts of the block, at which one of its tensors would hit another
-            for tensor in ranges[block]:
+
+    def __init__(self, members: Sequence[list[Placed]], blocks: Buffers) -> None:
+        items = [item for block in members for item in block]
+        self._tensors = Buffers.of((item.first, item.last, item.size) for item in items)
+        self._inner, self._blocks = np.array([item.offset for item in items]), blocks
+        self._ranges = [range(*ends) for ends in pairwise(accumulate(map(len, members), initial=0))]
+
+    def lowered(self, starts: Array, bound: int) -> Array:
+        """Climbs on the order in which blocks are placed. Those that end on top move forward."""
+        blocks, random = self._blocks, np.random.default_rng(0)
+        work = len(self._tensors) + self._tensors.conflict_count // _CONFLICTS_PER_TENSOR
+        priorities, best = np.log1p(blocks.size), starts
+        tried, least = priorities, np.inf
+        for _ in range(min(_INTERLOCKING_WORK // work, _INTERLOCKING_TRIES)):
+            if blocks.height(best) <= bound:
+                break
+            found = self._first_fit(np.argsort(-tried, kind="stable"))
+            ends, best = found + blocks.size, min(best, found, key=blocks.height)
+            if (excess := np.maximum(ends - bound, 0).sum() + 4 * ends.max()) <= least:
+                priorities, least, is_on_top = tried, excess, ends > bound
+            shaken = random.normal(0, 0.7, len(blocks)) * (random.random(len(blocks)) < 0.2)
+            tried = priorities + shaken + is_on_top * random.exponential(0.5, len(blocks))
+        return best
+
+    def _first_fit(self, order: Array) -> Array:
+        tensors, inner = self._tensors, self._inner
+        offsets, starts = np.full(len(tensors), UNPLACED), np.zeros(len(order), np.int64)
+        for block in order:
+            taken: list[tuple[int, int]] = []  # starts at which one of its tensors hits another
+            for tensor in (own := self._ranges[block]):
                 others = tensors.conflicts[tensor]
                 others = others[offsets[others] != UNPLACED]
-                low = offsets[others] - inner[tensor]
-                spans = low - tensors.size[tensor], low + tensors.size[others]
-                taken += zip(*(side.tolist() for side in spans), strict=True)
-            found[block] = lowest_gap(taken, 0)
-            offsets[ranges[block]] = found[block] + inner[ranges[block]]
-        yield found
+                level = offsets[others] - inner[tensor]
+                low, high = level - tensors.size[tensor], level + tensors.size[others]
+                taken += zip(low.tolist(), high.tolist(), strict=True)
+            starts[block] = lowest_gap(taken, 0)
+            offsets[own] = starts[block] + inner[own]
+        return starts

@@ -13,7 +13,7 @@ from tensorplan.arena.dataflow import Dataflow, aligned
 from tensorplan.arena.footprint import Footprint
 from tensorplan.arena.layout import placed_in_order
 from tensorplan.arena.ordering import lowest_peak_order
-from tensorplan.arena.sizing import Limits, Plan, Resized
+from tensorplan.arena.sizing import ArenaPlan, Limits, Resized
 from tensorplan.cost.memory import BufferSizes, aliases_of
 from tensorplan.errors import ShapeError, UsageError, blaming, holding_warnings, option
 from tensorplan.formats.footprint import bytes_on_disk
@@ -55,16 +55,20 @@ class PortableSizer:
         fed = (value for value in self.model.graph.inputs if not value.data)
         return {value: facts[value].static_shape for value in fed if facts[value].is_static}
 
-    def plan(self, limits: Limits) -> Plan:
+    def plan(self, limits: Limits) -> ArenaPlan:
         flow, is_optimal = lowest_peak_order(self._flow)
         better = self.footprint if flow is self._flow else self._footprint_of(flow)
         if better.arena_bytes >= self.footprint.arena_bytes:
             write = partial(self.model.dialect.write, self.model)
-            return Plan(self.model, self.footprint, write, False, is_optimal and flow is self._flow)
+            return ArenaPlan(
+                self.model, self.footprint, write, False, is_optimal and flow is self._flow
+            )
         has_calls = any(frame.caller for k in kernels_of(self._lowered.graph) for frame in k.frames)
         notes = ["the order inside functions is given, but is not written to a file"] * has_calls
         model = _in_order(self.model, flow.nodes)
-        return Plan(model, better, partial(model.dialect.write, model), True, is_optimal, (), notes)
+        return ArenaPlan(
+            model, better, partial(model.dialect.write, model), True, is_optimal, (), notes
+        )
 
     def resized(self, shapes: dict[Value, tuple[int, ...]]) -> Resized | None:
         cloner = Cloner()

@@ -28,7 +28,7 @@ class StripRun(NamedTuple):
     strips: int
 
 
-class Plan(NamedTuple):
+class ArenaPlan(NamedTuple):
     """The model as it needs least, within the limits if it can."""
 
     model: Model
@@ -56,7 +56,7 @@ class Sizer(Protocol):
     @property
     def input_shapes(self) -> dict[Value, tuple[int, ...]]: ...
 
-    def plan(self, limits: Limits) -> Plan: ...
+    def plan(self, limits: Limits) -> ArenaPlan: ...
 
     def resized(self, shapes: dict[Value, tuple[int, ...]]) -> Resized | None:
         """With other shapes for some inputs. None if the model cannot run on them."""

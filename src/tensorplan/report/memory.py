@@ -9,7 +9,7 @@ from rich.text import Text
 
 from tensorplan.arena.footprint import Footprint, Placed
 from tensorplan.arena.largest_input import LargestInput
-from tensorplan.arena.sizing import Limits, Plan
+from tensorplan.arena.sizing import ArenaPlan, Limits
 from tensorplan.cost.costs import CostTotals
 from tensorplan.cost.device import Device
 from tensorplan.errors import option
@@ -54,7 +54,7 @@ class Price(NamedTuple):
 class MemoryOutcome(NamedTuple):
     model: Model
     original: Footprint
-    plan: Plan
+    plan: ArenaPlan
     is_planned: bool  # whether the report is about the plan, or about the model as it is
     limits: Limits
     path: str | None

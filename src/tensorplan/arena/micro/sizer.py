@@ -17,7 +17,7 @@ from tensorplan.arena.micro.strip_building import in_strips
 from tensorplan.arena.micro.strip_search import strip_choices
 from tensorplan.arena.micro.strips import Strips
 from tensorplan.arena.ordering import lowest_peak_order
-from tensorplan.arena.sizing import Limits, Plan, Resized, StripRun
+from tensorplan.arena.sizing import ArenaPlan, Limits, Resized, StripRun
 from tensorplan.errors import UsageError, blaming, option
 from tensorplan.files import write_atomically
 from tensorplan.formats.tflite import signature_of
@@ -71,7 +71,7 @@ class MicroSizer:
             return None
         return Resized(replace(self, file=StoredFile.encoding(found[0])), needs_export=found[1])
 
-    def plan(self, limits: Limits) -> Plan:
+    def plan(self, limits: Limits) -> ArenaPlan:
         """Uses strips only if the limit on RAM needs them. If nothing fits, gives the least."""
 
         def rank(version: _Version) -> tuple[bool, int]:
@@ -119,7 +119,9 @@ class MicroSizer:
         return _Version(file, footprint_of(file, self.structs))
 
 
-def _as_plan(version: _Version, is_reordered: bool, is_optimal: bool, notes: list[str]) -> Plan:
+def _as_plan(
+    version: _Version, is_reordered: bool, is_optimal: bool, notes: list[str]
+) -> ArenaPlan:
     def write(path: Path) -> None:
         write_atomically({path: [version.file.contents]})
 
@@ -127,7 +129,9 @@ def _as_plan(version: _Version, is_reordered: bool, is_optimal: bool, notes: lis
         StripRun([layer.node.label for layer in strips.region.layers], strips.number)
         for strips in version.strips
     ]
-    return Plan(version.file.model, version.footprint, write, is_reordered, is_optimal, runs, notes)
+    return ArenaPlan(
+        version.file.model, version.footprint, write, is_reordered, is_optimal, runs, notes
+    )
 
 
 def _nodes(model: Model) -> Iterator[Node]:

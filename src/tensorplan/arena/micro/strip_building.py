@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorplan.arena.micro.dataflow import constant_ints
 from tensorplan.arena.micro.layers import HEIGHT, RANK, WIDTH
-from tensorplan.arena.micro.strips import MAX_CONCATENATED, Band, Step, Strips
+from tensorplan.arena.micro.strips import MAX_CONCATENATED, Band, StripOp, Strips
 from tensorplan.editing import Editor, NodeBuilder
 from tensorplan.formats.tflite.stored import stored_fact
 from tensorplan.ir import Cloner, Fact, Model, NativeOp, Operand, Value
@@ -59,7 +59,7 @@ class _StripBuilder(NodeBuilder):
             pieces[:MAX_CONCATENATED] = [self._joined(pieces[:MAX_CONCATENATED])]
         return pieces[0]
 
-    def _step(self, step: Step, inputs: Sequence[Value]) -> Value:
+    def _step(self, step: StripOp, inputs: Sequence[Value]) -> Value:
         band, layer = step.output, step.layer
         fact = stored_fact(band.value).with_dim(self._axis, band.rows.length)
         if step.kind == "slice":
@@ -76,7 +76,7 @@ class _StripBuilder(NodeBuilder):
             return self._layer(step, inputs, fact)
         return self.native(op, [fact], like=band.value)[0]
 
-    def _layer(self, step: Step, inputs: Sequence[Value], fact: Fact) -> Value:
+    def _layer(self, step: StripOp, inputs: Sequence[Value], fact: Fact) -> Value:
         layer, node = step.layer, step.layer.node
         bands = dict(zip(layer.cut, inputs, strict=True))
         operands: list[Operand] = [v and bands.get(v, self._cloner.values[v]) for v in node.inputs]
@@ -95,7 +95,7 @@ class _StripBuilder(NodeBuilder):
         op = NativeOp("CONCATENATION", pieces, {"axis": self._axis})
         return self.native(op, [self.fact(pieces[0]).with_dim(self._axis, rows)], like=pieces[0])[0]
 
-    def _paddings(self, pads: list[int], step: Step) -> Value | None:
+    def _paddings(self, pads: list[int], step: StripOp) -> Value | None:
         pads[2 * self._axis : 2 * self._axis + 2] = step.padding or (0, 0)
         return self._setting(pads, (RANK, 2))
 

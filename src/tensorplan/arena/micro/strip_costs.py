@@ -11,13 +11,13 @@ from tensorplan.arena.micro.dataflow import is_alike
 from tensorplan.arena.micro.interpreter import Structs, tensor_bytes
 from tensorplan.arena.micro.kernels import KERNELS, kernel_of
 from tensorplan.arena.micro.layers import Layer
-from tensorplan.arena.micro.strips import MAX_CONCATENATED, Band, Region, Step, Strips
+from tensorplan.arena.micro.strips import MAX_CONCATENATED, Band, Region, StripOp, Strips
 from tensorplan.arena.sharing import is_worth_sharing
 from tensorplan.formats.tflite.stored import stored_fact
 from tensorplan.ir import Value
 
 
-class Cost(NamedTuple):
+class StripCost(NamedTuple):
     """It sorts by the work that is added."""
 
     macs: int = 0
@@ -30,8 +30,8 @@ class Cost(NamedTuple):
         """Without the persistent bytes that the model had already."""
         return self.peak_bytes + self.persistent_bytes
 
-    def then(self, other: "Cost") -> "Cost":
-        return Cost(
+    def then(self, other: "StripCost") -> "StripCost":
+        return StripCost(
             self.macs + other.macs,
             self.written_bytes + other.written_bytes,
             self.persistent_bytes + other.persistent_bytes,
@@ -63,7 +63,7 @@ class Estimator:
             [kernel.in_place and is_alike(value, layer.output) for value in layer.cut],
         )
 
-    def cost(self, strips: Strips, held_bytes: int) -> Cost | None:
+    def cost(self, strips: Strips, held_bytes: int) -> StripCost | None:
         """`held_bytes` are alive when the region begins, and stay until its last strip."""
         if (all_steps := strips.steps()) is None:
             return None
@@ -94,9 +94,9 @@ class Estimator:
             peak = max(peak, output)  # the pieces cannot be made where they belong
         else:
             peak -= self._reused_bytes(region, all_steps)
-        return Cost(macs, written, persistent, held_bytes + output + peak)
+        return StripCost(macs, written, persistent, held_bytes + output + peak)
 
-    def _reused_bytes(self, region: Region, all_steps: Sequence[Sequence[Step]]) -> int:
+    def _reused_bytes(self, region: Region, all_steps: Sequence[Sequence[StripOp]]) -> int:
         """How far the output can lie over the consumed input, whose rows it must not overtake."""
         if (x := region.consumed) is None:
             return 0
@@ -113,7 +113,7 @@ class Estimator:
             lead = max(lead, steps[-1].output.rows.stop * y_row - max(min(read), 0) * x_row)
         return max(min(tensor_bytes(region.output) - lead, tensor_bytes(x)), 0)
 
-    def _peak(self, steps: Sequence[Step], sizes: Sequence[int]) -> int:
+    def _peak(self, steps: Sequence[StripOp], sizes: Sequence[int]) -> int:
         """Of a strip's own tensors. Its result lies in the region's output."""
         last = {band: at for at, step in enumerate(steps) for band in step.inputs}
         blocks: dict[Band, list[int]] = {}  # each is a size, a first step and a last step
@@ -131,7 +131,7 @@ class Estimator:
         return max(map(sum, zip(accumulate(changes), scratch, strict=False)))
 
     def _host(
-        self, step: Step, size: int, blocks: dict[Band, list[int]], at: int
+        self, step: StripOp, size: int, blocks: dict[Band, list[int]], at: int
     ) -> list[int] | None:
         if step.kind == "slice":
             (whole,) = step.inputs

@@ -15,7 +15,7 @@ from tensorplan.arena.buffers import alive
 from tensorplan.arena.dataflow import ALIGNMENT, Dataflow
 from tensorplan.arena.micro.interpreter import Structs, tensor_bytes
 from tensorplan.arena.micro.layers import Layer, layer_of
-from tensorplan.arena.micro.strip_costs import Cost, Estimator, row_bytes
+from tensorplan.arena.micro.strip_costs import Estimator, StripCost, row_bytes
 from tensorplan.arena.micro.strips import Region, Strips
 from tensorplan.arena.sharing import buffers_of, ways_to_share
 from tensorplan.ir import Value
@@ -28,7 +28,7 @@ _MAX_CHOICES = 300  # kept at each step
 
 
 class Choice(NamedTuple):
-    cost: Cost
+    cost: StripCost
     strips: tuple[Strips, ...] = ()
 
 
@@ -40,9 +40,9 @@ def strip_choices(flow: Dataflow, structs: Structs) -> list[Choice]:
     for choices in search.weighed.values():
         for choice in choices:
             ending[choice.strips[0].region.stop].append(choice)
-    upto = [[Choice(Cost(peak_bytes=floor))]]  # by the number of steps that are covered
+    upto = [[Choice(StripCost(peak_bytes=floor))]]  # by the number of steps that are covered
     for stop, size in enumerate(search.alive, 1):
-        plain = Choice(Cost(peak_bytes=size))
+        plain = Choice(StripCost(peak_bytes=size))
         pairs = [(upto[-1], plain), *((upto[c.strips[0].region.first], c) for c in ending[stop])]
         joined = (
             Choice(a.cost.then(b.cost), a.strips + b.strips) for heads, b in pairs for a in heads

@@ -1,4 +1,4 @@
-"""A run of layers computed in strips, as a list of steps for each strip.
+"""A run of layers computed in strips, as a list of ops for each strip.
 
 A strip gives some rows of the run's last tensor. It computes just the rows of the earlier tensors
 that those need, so the rows near its edges are computed twice. The strips are then concatenated.
@@ -24,7 +24,7 @@ class Band(NamedTuple):
     padded_for: Layer | None = None  # whose padding it includes, on all sides
 
 
-class Step(NamedTuple):
+class StripOp(NamedTuple):
     kind: Literal["slice", "pad", "layer"]
     inputs: Sequence[Band]  # of a layer: in the order of `Layer.cut`
     output: Band
@@ -56,7 +56,7 @@ class Region:
     def rows(self) -> int:
         return stored_fact(self.output).static_shape[self.axis]
 
-    def takes_from(self, step: Step) -> bool:
+    def takes_from(self, step: StripOp) -> bool:
         """Whether a step slices the consumed input."""
         return step.kind == "slice" and step.output.value is self.consumed
 
@@ -68,7 +68,7 @@ class Strips(NamedTuple):
     """Whether convolutions get their padding from a PAD op, which costs a copy of the strip.
     Otherwise they pad it themselves, and compute rows at its edges that are thrown away."""
 
-    def steps(self) -> list[list[Step]] | None:
+    def steps(self) -> list[list[StripOp]] | None:
         """Of each strip. None if a strip would be nothing but padding."""
         height, found = self.region.rows, []
         for ends in pairwise(height * n // self.number for n in range(self.number + 1)):
@@ -90,8 +90,8 @@ class Strips(NamedTuple):
                 needed[value] = Rows(min(start, known[0]), max(stop, known[1])) if known else rows
         return readings[::-1]
 
-    def _steps(self, wanted: Rows, readings: Sequence[Reading]) -> list[Step]:
-        steps: list[Step] = []
+    def _steps(self, wanted: Rows, readings: Sequence[Reading]) -> list[StripOp]:
+        steps: list[StripOp] = []
         held: dict[Value, Band] = {}
         sliced: set[Band] = set()
 
@@ -102,7 +102,7 @@ class Strips(NamedTuple):
             )
             if part != whole and part not in sliced:
                 sliced.add(part)
-                steps.append(Step("slice", [whole], part, layer))
+                steps.append(StripOp("slice", [whole], part, layer))
             return part
 
         for layer, (source, made, padding) in zip(self.region.layers, readings, strict=True):
@@ -110,9 +110,11 @@ class Strips(NamedTuple):
             pads = (*padding, layer.across.before, layer.across.after) if padding else ()
             if any(pads) and padding and not layer.is_pad:
                 rows = Rows(source.start - padding[0], source.stop + padding[1])
-                steps.append(Step("pad", inputs, Band(layer.cut[0], rows, layer), layer, padding))
+                steps.append(
+                    StripOp("pad", inputs, Band(layer.cut[0], rows, layer), layer, padding)
+                )
                 inputs = [steps[-1].output]
             held[layer.output] = Band(layer.output, made)
-            steps.append(Step("layer", inputs, held[layer.output], layer, padding))
+            steps.append(StripOp("layer", inputs, held[layer.output], layer, padding))
         band(self.region.output, wanted, self.region.layers[-1])
         return steps

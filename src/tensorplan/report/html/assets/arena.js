@@ -57,9 +57,9 @@ const tensorTable = (rows, options) => table(rows, [
 main.append(
   soft(data.subtitle),
   tiles(data.tiles.map(([label, bytes, caption]) => [label, size(bytes), caption])),
-  ...data.facts.map(([label, fact]) => soft(`${label || "And"}: ${fact}.`)),
   ...data.notes.map(note),
-  el("div", { className: "pair" }, ...data.arenas.map(arenaSection)));
+  el("div", { className: "pair" }, ...data.arenas.map(arenaSection)),
+  el("section", { id: "facts" }, el("div", { className: "lanes" }, ...data.facts.flatMap(([label, fact]) => [soft(label), el("p", {}, fact)]))));
 if (shown.steps.length) {
   const alive = shown.tensors.filter((tensor) => isAlive(tensor, shown.peak));
   main.append(section("peak", "Alive at the peak", `At step ${shown.peak}, while '${shown.steps[shown.peak][0]}' runs.`,
