@@ -41,6 +41,7 @@ DOCUMENTS = {
     "diff": "diff m.onnx small.onnx",
     "partition": "partition m.onnx --delegate nnapi --host raspberry-pi-5 --dim batch=1 -o plan",
     "run": "run plan --check",
+    "memory": "memory m.onnx --dim batch=1",
     "devices": "devices",
     "delegates": "delegates",
 }

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorplan.api.custom import register_op
     from tensorplan.api.diffs import Diff, diff
     from tensorplan.api.estimates import OpCost, estimate_op
+    from tensorplan.api.memory import MemoryPlan, memory
     from tensorplan.api.models import load, save
     from tensorplan.api.optimization import Optimization, optimize
     from tensorplan.api.partitioning import Partition, partition
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tensorplan.cost.device import Device
     from tensorplan.errors import TensorplanError, TensorplanWarning
     from tensorplan.ir import Model
+    from tensorplan.report.memory import PlacedTensor
     from tensorplan.results import (
         Case,
         Change,
@@ -49,12 +51,14 @@ __all__ = [
     "Fallback",
     "Formula",
     "Measured",
+    "MemoryPlan",
     "Model",
     "NodeFigures",
     "OpCost",
     "Optimization",
     "Partition",
     "Piece",
+    "PlacedTensor",
     "PlanLatency",
     "Profile",
     "RewriteStep",
@@ -71,6 +75,7 @@ __all__ = [
     "estimate_op",
     "infer",
     "load",
+    "memory",
     "optimize",
     "partition",
     "register_op",
@@ -85,6 +90,7 @@ _MODULES = {
     "api.custom": ("register_op",),
     "api.diffs": ("Diff", "diff"),
     "api.estimates": ("OpCost", "estimate_op"),
+    "api.memory": ("MemoryPlan", "memory"),
     "api.models": ("load", "save"),
     "api.optimization": ("Optimization", "optimize"),
     "api.partitioning": ("Partition", "partition"),
@@ -96,6 +102,7 @@ _MODULES = {
     "cost.device": ("Device",),
     "errors": ("TensorplanError", "TensorplanWarning"),
     "ir": ("Model",),
+    "report.memory": ("PlacedTensor",),
     "results": (
         "Case",
         "Change",

@@ -20,6 +20,7 @@ _COMMANDS = (
     "analyze",
     "optimize",
     "partition",
+    "memory",
     "run",
     "diff",
     "calibrate",
