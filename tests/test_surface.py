@@ -45,6 +45,7 @@ DOCUMENTS = {
     "partition": "partition m.onnx --delegate nnapi --host raspberry-pi-5 --dim batch=1 -o plan",
     "run": "run plan --check",
     "tune": "tune m.onnx --dim batch=1 --backend onnxruntime --seconds 0.01 -o fast",
+    "memory": "memory m.onnx --dim batch=1",
     "devices": "devices",
     "delegates": "delegates",
 }

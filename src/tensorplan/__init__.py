@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tensorplan.api.diffs import Diff, diff
     from tensorplan.api.estimates import OpCost, estimate_op
     from tensorplan.api.extraction import Extraction, extract
+    from tensorplan.api.memory import MemoryPlan, memory
     from tensorplan.api.models import load, save
     from tensorplan.api.optimization import Optimization, optimize
     from tensorplan.api.partitioning import Partition, partition
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from tensorplan.errors import TensorplanError, TensorplanWarning
     from tensorplan.ir import Model
     from tensorplan.report.tuning import TriedCandidate, WideLayer
+    from tensorplan.report.memory import PlacedTensor
     from tensorplan.results import (
         Case,
         Change,
@@ -54,12 +56,14 @@ __all__ = [
     "Fallback",
     "Formula",
     "Measured",
+    "MemoryPlan",
     "Model",
     "NodeFigures",
     "OpCost",
     "Optimization",
     "Partition",
     "Piece",
+    "PlacedTensor",
     "PlanLatency",
     "Profile",
     "RewriteStep",
@@ -81,6 +85,7 @@ __all__ = [
     "extract",
     "infer",
     "load",
+    "memory",
     "optimize",
     "partition",
     "register_op",
@@ -97,6 +102,7 @@ _MODULES = {
     "api.diffs": ("Diff", "diff"),
     "api.estimates": ("OpCost", "estimate_op"),
     "api.extraction": ("Extraction", "extract"),
+    "api.memory": ("MemoryPlan", "memory"),
     "api.models": ("load", "save"),
     "api.optimization": ("Optimization", "optimize"),
     "api.partitioning": ("Partition", "partition"),
@@ -111,6 +117,7 @@ _MODULES = {
     "cost.device": ("Device",),
     "errors": ("TensorplanError", "TensorplanWarning"),
     "ir": ("Model",),
+    "report.memory": ("PlacedTensor",),
     "results": (
         "Case",
         "Change",

@@ -22,6 +22,7 @@ _COMMANDS = (
     "tune",
     "partition",
     "extract",
+    "memory",
     "run",
     "diff",
     "calibrate",
