@@ -9,6 +9,9 @@ MAX_PASSES = 100  # over one loop, before it counts as not converging
 MAX_VISITS_PER_NODE = 200  # on average; loops inside loops multiply the passes
 MAX_STAGES = 200  # of a pipeline that is run
 MAX_KEPT_ELEMENT_BYTES = 2**31  # by `run`, which returns all the elements at once
+MAX_PROGRAM_BYTES = 2**30  # of the JSON in a .pt2 file
+MAX_LAYERS = 1000  # of a model that is traced from its config.json
+TRACE_SECONDS = 300
 MAX_SWEEP_CASES = 1000
 MAX_SEARCHED_SIZE = 2**32  # a dim that fits a budget at this size is not limited by it
 

@@ -17,24 +17,42 @@ from tensorplan.ir import Model
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+    from torch.export import ExportedProgram
+    from torch.nn import Module
+    from torch.onnx import ONNXProgram
 
-ModelSource: TypeAlias = "Model | str | os.PathLike[str] | ModelProto"
+ModelSource: TypeAlias = (
+    "Model | str | os.PathLike[str] | ModelProto | ExportedProgram | ONNXProgram | Module"
+)
 
 # By the package that defines a class, which is then recognised without importing it.
 _EXPORTS = {
-    "torch": "export it with torch.onnx.export",
     "keras": "write a SavedModel with `model.export(folder)`",
     "tensorflow": "write a SavedModel with tf.saved_model.save",
     "tensorplan": "the result of `optimize` has its model as `.model`",
 }
 
 
-def load(source: ModelSource, *, signature: str | None = None) -> Model:
-    """Reads a model from a path, `hf://owner/repo/path` or an `onnx.ModelProto`.
+def load(
+    source: ModelSource,
+    *,
+    signature: str | None = None,
+    example_inputs: object = None,
+    dynamic_shapes: object = None,
+) -> Model:
+    """Reads a model from a path, `hf://owner/repo/path`, an `onnx.ModelProto`, or PyTorch's
+    `ExportedProgram` or `ONNXProgram`. A folder or repository with a `config.json` is traced.
+
+    A PyTorch module needs `example_inputs`: a tensor, a tuple or a dict. `dynamic_shapes` goes to
+    `torch.export.export` with them.
 
     `signature` picks an entry point of a SavedModel or a TFLite file. Weights are read when needed,
     so once another program has written over the file, the model must be loaded again.
     """
+    if "torch.nn.modules.module.Module" in _classes(source):
+        return _from_module(source, example_inputs, dynamic_shapes)
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise UsageError("example_inputs and dynamic_shapes are only for a PyTorch module")
     with gc_paused():
         if isinstance(source, str | os.PathLike):
             return formats.load(os.fspath(source), signature)
@@ -46,14 +64,39 @@ def load(source: ModelSource, *, signature: str | None = None) -> Model:
     return source
 
 
-def _from_memory(source: object) -> Model:
+def _classes(source: object) -> list[str]:
+    return [f"{kind.__module__}.{kind.__name__}" for kind in type(source).__mro__]
+
+
+def _from_module(module: object, example_inputs: object, dynamic_shapes: object) -> Model:
+    from tensorplan.formats.pytorch.exporting import export
+
+    if example_inputs is None:
+        raise UsageError(
+            "a PyTorch module has no graph until it is traced; "
+            "pass tensorplan.load(module, example_inputs=(x,))"
+        )
+    program = export(module, example_inputs, dynamic_shapes)
+    return replace(_from_memory(program), origin=type(module).__name__)
+
+
+def _from_memory(source: Any) -> Model:
+    classes = _classes(source)
+    if "torch.export.exported_program.ExportedProgram" in classes:
+        from tensorplan.formats.pytorch.exporting import program_of
+        from tensorplan.formats.pytorch.reader import read_program
+
+        return read_program(program_of(source))
+    if classes[0].startswith("torch.onnx.") and classes[0].endswith(".ONNXProgram"):
+        source = source.model_proto
+
     from onnx import ModelProto
 
     from tensorplan.formats.onnx import from_proto
 
     if isinstance(source, ModelProto):
         return from_proto(source)
-    packages = (kind.__module__.partition(".")[0] for kind in type(source).__mro__)
+    packages = (name.partition(".")[0] for name in classes)
     cure = next((f"; {_EXPORTS[package]}" for package in packages if package in _EXPORTS), "")
     raise UsageError(f"expected a model or its path, found {type(source).__name__}{cure}")
 

@@ -12,9 +12,10 @@ from urllib.parse import quote
 
 from tensorplan.errors import ModelError, TensorplanError, UsageError
 from tensorplan.files import ModelFiles
+from tensorplan.formats.folders import entry_of
 
 _HUB_ADDRESS = re.compile(r"hf://|https?://")
-_MODEL_FILE = re.compile(r"\.(onnx|onnxtxt|tflite|pb|pbtxt)$", re.IGNORECASE)
+_MODEL_FILE = re.compile(r"\.(onnx|onnxtxt|tflite|pb|pbtxt|pt2)$", re.IGNORECASE)
 _MAX_MODELS_SHOWN = 30
 
 
@@ -47,32 +48,41 @@ class HubFile:
             )
         return Path(found)
 
-    def models_inside(self) -> list[str]:
-        """The addresses of the models in this repository, or in this folder of it."""
+    def entry(self) -> HubFile:
+        """The file that stands for this repository, or this folder of it."""
         from huggingface_hub import list_repo_files
 
         with _asking_the_hub(f"list {self.repo}"):
             files = list_repo_files(self.repo, revision=self.revision, repo_type=self.kind)
+        folder = PurePosixPath(self.file)
+        inside = [path for path in map(PurePosixPath, files) if path.is_relative_to(folder)]
+        exports = [path for path in inside if _MODEL_FILE.search(path.name)]
+        own = [path.name for path in inside if path.parent == folder]
+        if name := entry_of(own, has_exports=bool(exports)):
+            return replace(self, file=str(folder / name))
         kind = "" if self.kind == "model" else f"{self.kind}s/"
         revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
-        return [
-            f"hf://{kind}{self.repo}{revision}/{file}"
-            for file in files
-            if _MODEL_FILE.search(file) and PurePosixPath(file).is_relative_to(self.file)
-        ]
+        raise _choose_one([f"hf://{kind}{self.repo}{revision}/{path}" for path in exports])
 
 
 @contextmanager
 def _asking_the_hub(action: str) -> Iterator[None]:
+    from huggingface_hub.errors import GatedRepoError
+
     try:
         yield
+    except GatedRepoError as error:
+        raise TensorplanError(
+            f"cannot {action}: the repository is gated. Accept its terms on its page and run "
+            "`hf auth login`, or name a folder that has its files"
+        ) from error
     except Exception as error:  # the client raises its own errors, its transport's and OSError
         raise TensorplanError(f"cannot {action}: {' '.join(str(error).split())}") from error
 
 
 def _choose_one(models: Sequence[str]) -> UsageError:
     if not models:
-        return UsageError("there is no ONNX, TFLite or TensorFlow model here")
+        return UsageError("there is no ONNX, TFLite, TensorFlow or .pt2 model here, and no config.json")
     more = [f"and {len(models) - _MAX_MODELS_SHOWN} more"] * (len(models) > _MAX_MODELS_SHOWN)
     return UsageError("\n  ".join(["name one of its models:", *models[:_MAX_MODELS_SHOWN], *more]))
 
@@ -88,9 +98,14 @@ class Location:
         if not _HUB_ADDRESS.match(address):
             return cls(Path(address).expanduser().absolute())
         hub = HubFile.of(address)
-        if not PurePosixPath(hub.file).suffix:
-            raise _choose_one(hub.models_inside())
+        if not PurePosixPath(hub.file).suffix[1:].isalnum():  # `int4-3.5-mini` is a folder
+            hub = hub.entry()
         return cls(hub.download(), hub)
+
+    def sibling(self, name: str) -> Location:
+        """Of a model that this file names."""
+        hub = self.hub and replace(self.hub, file=str(PurePosixPath(self.hub.file).parent / name))
+        return Location(self.fetch(name), hub)
 
     def beside(self, name: str) -> Path:
         """The path of a file that the model names, which may not be outside its folder."""

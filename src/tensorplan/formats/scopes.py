@@ -11,6 +11,8 @@ _MAX_DEPTH = 24
 
 def scope_of(node: Node) -> tuple[str, ...]:
     """The names of the modules around a node, outermost first."""
+    if modules := getattr(node.source, "modules", None):  # which only PyTorch's nodes have
+        return _relative(["", *modules])[:_MAX_DEPTH]
     for entry in getattr(node.source, "metadata_props", ()):  # which only ONNX's nodes have
         if entry.key == _TORCH_SCOPES and isinstance(entry.value, str):
             return _torch_scope(entry.value)[:_MAX_DEPTH]
@@ -21,5 +23,8 @@ def scope_of(node: Node) -> tuple[str, ...]:
 
 def _torch_scope(listed: str) -> tuple[str, ...]:
     """PyTorch lists the modules' full names and then the op's: `['', 'a', 'a.b.0', 'relu']`."""
-    names = re.findall(r"'([^']*)'", listed)[:-1]
+    return _relative(re.findall(r"'([^']*)'", listed)[:-1])
+
+
+def _relative(names: list[str]) -> tuple[str, ...]:
     return tuple(inner.removeprefix(f"{outer}.") for outer, inner in pairwise(names) if inner)

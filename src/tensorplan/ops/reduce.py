@@ -94,6 +94,23 @@ class Reduce(Op):
 
 
 @family
+class ReduceWithIndices(Reduce):
+    """x, axis. Gives the least or the greatest elements, and their indices."""
+
+    is_complete = False
+
+    def infer(self, operands: Facts) -> Facts:
+        (result,) = super().infer(operands)
+        return [result, result.typed(DType.INT64)]
+
+    def evaluate(self, operands: Arrays, outputs: Facts) -> Arrays | None:
+        return None
+
+    def evaluate_dims(self, operands: Arrays, facts: Facts, outputs: Facts) -> Arrays | None:
+        return None
+
+
+@family
 class ArgReduce(Op):
     """x, axis. Gives the index of the least or the greatest element."""
 

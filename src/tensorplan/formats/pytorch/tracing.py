@@ -1,0 +1,256 @@
+"""Traces a model of `transformers` on the meta device, where tensors have shapes and no elements.
+
+A decoder is traced as one step of generation, with its cache as inputs and outputs. Only the first
+layer of each kind runs. Marks in the graph tell `layers.py` how to make the others from it.
+"""
+
+from collections.abc import Hashable, Iterator
+from copy import copy
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import torch
+import transformers
+from torch.export import Dim
+from transformers.integrations.moe import ExpertsInterface
+
+from tensorplan.errors import ModelError
+from tensorplan.formats.pytorch.exporting import first_line, program_of
+from tensorplan.formats.pytorch.types import Json
+
+_OURS = "tensorplan"  # the name of our attention and experts, among transformers' implementations
+_CACHES = ("cache", "past_key_values", "cache_params")  # what models call that argument
+_PLAIN = (bool, int, float, str, type(None))
+_TRIALS = ((4, 1), (5, 2))  # the batches and lengths of two runs, which tell a cache's axes apart
+_BATCH, _TOKENS, _PAST = 2, 3, 5  # PyTorch would take a size of 1 to be fixed
+
+_library = torch.library.Library(_OURS, "DEF")
+_library.define("mark(Tensor x, str role, str layer) -> Tensor")
+_library.define("attention(Tensor query, Tensor key, Tensor value, Tensor? sinks) -> Tensor")
+_library.define("experts(Tensor x, Tensor scores, Tensor chosen, Tensor[] weights) -> Tensor")
+_library.impl("mark", lambda x, *_: torch.empty_like(x), "Meta")
+_library.impl("attention", lambda q, _, v, sinks: q.new_empty(*q.shape[:3], v.shape[3]), "Meta")
+_library.impl("experts", lambda x, *_: torch.empty_like(x), "Meta")
+_ops = torch.ops.tensorplan
+
+
+def _attention(_: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> Any:
+    """One op without a mask, as engines run it."""
+    return _ops.attention(query, key, value, options.get("s_aux")).transpose(1, 2).contiguous(), None
+
+
+def _experts(module: Any, x: Any, chosen: Any, scores: Any) -> Any:
+    return _ops.experts(x, scores, chosen, list(module.parameters()))
+
+
+transformers.AttentionInterface.register(_OURS, _attention)
+ExpertsInterface.register(_OURS, _experts)
+
+
+def trace(settings: Json) -> Json:
+    """The program, the names of its open dims, and what the configuration says beside it."""
+    if (kind := settings.get("model_type")) not in transformers.CONFIG_MAPPING:
+        raise ModelError(
+            f"transformers {transformers.__version__} does not know the architecture {kind!r:.60}, "
+            "and a repository's own code is never run. Upgrade transformers, or use an ONNX export"
+        )
+    try:
+        config = transformers.CONFIG_MAPPING[kind].from_dict(settings)
+        with torch.device("meta"):
+            model, is_decoder = _built(config)
+        with torch.no_grad():
+            exported, dims = (_step if is_decoder else _whole)(model.eval())
+    except Exception as error:  # each architecture checks its settings in its own way
+        raise ModelError(f"cannot trace this {kind} model: {first_line(error)}") from error
+    text = config.get_text_config(decoder=True)
+    return {
+        "program": program_of(exported),
+        "dims": dims,
+        "architecture": type(model).__name__,
+        "positions": getattr(text, "max_position_embeddings", None),
+        "is_partial": is_decoder and text is not config,
+    }
+
+
+def _built(config: Any) -> tuple[Any, bool]:
+    """The model, and whether it is a decoder. Of one that also sees or hears, that is its text."""
+    named = getattr(transformers, next(iter(config.architectures or ()), ""), None)
+    is_named = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
+    text, causal = config.get_text_config(decoder=True), transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    dtype = text.dtype or config.dtype or torch.float32
+    generates = not config.is_encoder_decoder and (named.can_generate() if is_named else True)
+    if generates and (own := next((c for c in (text, config) if type(c) in causal), None)):
+        kind = causal[type(own)]
+        is_open = kind._supports_attention_backend
+        options = {"attn_implementation": _OURS if is_open else "eager"}
+        if kind._can_set_experts_implementation():
+            options["experts_implementation"] = _OURS
+        return kind._from_config(own, dtype=dtype, **options), True
+    kind = named if is_named else transformers.MODEL_MAPPING[type(config)]
+    return kind._from_config(config, dtype=dtype), False
+
+
+class _Results(torch.nn.Module):
+    """Calls a model for its first result alone."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, **inputs: Any) -> Any:
+        return self.model(**inputs)[0]
+
+
+def _whole(model: Any) -> tuple[Any, list[str]]:
+    """A model that keeps no cache, on text, images or sound."""
+    config, name, free = model.config, model.main_input_name, Dim.DYNAMIC
+    config.use_cache = False
+    empty = partial(torch.empty, _BATCH, device="meta", dtype=model.dtype)
+    if name == "pixel_values":
+        side = getattr(config, "image_size", None)
+        sides = side if isinstance(side, list | tuple) else (side or 224,) * 2
+        inputs, dims = {name: empty(getattr(config, "num_channels", 3), *sides)}, ["batch"]
+    elif name == "input_features":
+        inputs, dims = {name: empty(config.num_mel_bins, 2 * config.max_source_positions)}, ["batch"]
+    elif name == "input_values":
+        inputs, dims = {name: empty(16_000)}, ["batch", "samples"]
+    else:
+        inputs, dims = {name: empty(_PAST, dtype=torch.int64)}, ["batch", "seq"]
+    shapes = {name: dict.fromkeys(range(len(dims)), free)}
+    if config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = empty(_TOKENS, dtype=torch.int64)
+        shapes["decoder_input_ids"], dims = {0: free, 1: free}, [*dims, "decoder_seq"]
+    return torch.export.export(_Results(model), (), inputs, dynamic_shapes={"inputs": shapes}), dims
+
+
+def _step(model: Any) -> tuple[Any, list[str]]:
+    step = _Step(model)
+    # A recurrent layer loops over its tokens in Python, so its graph holds for only one length.
+    tokens, free = 1 if step.is_recurrent else _TOKENS, Dim.DYNAMIC
+    ids = torch.empty(_BATCH, tokens, dtype=torch.int64, device="meta")
+    shapes = {0: free} if step.is_recurrent else {0: free, 1: free}, {0: free}
+    past = torch.empty(_PAST, dtype=torch.int64, device="meta")
+    dims = ["batch", "past"] if step.is_recurrent else ["batch", "seq", "past"]
+    return torch.export.export(step, (ids, past), dynamic_shapes=shapes), dims
+
+
+class _Step(torch.nn.Module):
+    """Some new tokens through a decoder. `past_positions` only gives the cache its length."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.cache, self.presents = model, None, list[Any]()
+        self.layers = _Layers(self)
+        for module in model.modules():  # some kinds read positions to choose their frequencies
+            if kind := getattr(module, "rope_type", None):
+                module.rope_type = "default" if isinstance(kind, str) else dict.fromkeys(kind, "")
+        self.trials = [self._trial(batch, length) for batch, length in _TRIALS]
+        states = (path for layer in self.trials[0].layers for path, _ in _states(layer))
+        self.is_recurrent = any(name not in ("keys", "values") for name, *_ in states)
+
+    def _trial(self, batch: int, length: int) -> Any:
+        cache = transformers.DynamicCache(config=self.model.config)
+        self._run(torch.empty(batch, length, dtype=torch.int64, device="meta"), cache)
+        return cache
+
+    def _run(self, ids: Any, cache: Any) -> Any:
+        self.cache, self.presents = cache, []
+        takes = signature(self.model.forward).parameters
+        options = {name: cache for name in [name for name in _CACHES if name in takes][:1]}
+        if "logits_to_keep" in takes:  # as `generate` asks
+            options["logits_to_keep"] = 1
+        results = self.model(input_ids=ids, use_cache=True, **options).logits, *self.presents
+        self.cache, self.presents = None, []
+        return results
+
+    def forward(self, input_ids: Any, past_positions: Any) -> Any:
+        first, second = self.trials
+        cache, sizes = copy(first), (input_ids.shape[0], past_positions.shape[0])
+        cache.layers = []
+        for at, pair in enumerate(zip(first.layers, second.layers, strict=True)):
+            twin = self.layers.twins[at]
+            is_own = twin == at
+            name = self.layers.names[at]
+            cache.layers.append(_resized(*pair, *sizes, name) if is_own else cache.layers[twin])
+        return self._run(input_ids, cache)
+
+
+class _Layers:
+    """Makes each layer mark where it starts and ends, and skips those like an earlier one."""
+
+    def __init__(self, step: _Step) -> None:
+        config = step.model.config.get_text_config(decoder=True)
+        name, stack = next(
+            (name, module)
+            for name, module in step.named_modules()
+            if isinstance(module, torch.nn.ModuleList) and len(module) == config.num_hidden_layers
+        )
+        caches = transformers.DynamicCache(config=step.model.config).layers
+        types = getattr(config, "layer_types", None) or ()
+        firsts: dict[Hashable, int] = {}
+        self.names = [f"{name}.{at}" for at in range(len(stack))]
+        self.twins = [
+            firsts.setdefault((*_kind(layer), *map(type, caches[at : at + 1]), *types[at : at + 1]), at)
+            for at, layer in enumerate(stack)
+        ]
+        self._step, self._results = step, dict[int, Any]()
+        for at, layer in enumerate(stack):
+            layer.forward = partial(self._forward, at, layer.forward)
+
+    def _forward(self, at: int, forward: Any, *arguments: Any, **keywords: Any) -> Any:
+        hidden = arguments[0] if arguments else keywords.pop("hidden_states")
+        twin, name, step = self.twins[at], self.names[at], self._step
+        if twin != at:
+            result, hidden = self._results[twin], _ops.mark(hidden, f"like {self.names[twin]}", name)
+        else:
+            result = forward(_ops.mark(hidden, "enter", name), *arguments[1:], **keywords)
+            states = (state for layer in step.cache.layers[at : at + 1] for _, state in _states(layer))
+            step.presents += [_ops.mark(state, "present", name) for state in states]
+            self._results[at] = result
+            hidden = _ops.mark(result if torch.is_tensor(result) else result[0], "leave", name)
+        return hidden if torch.is_tensor(result) else (hidden, *result[1:])
+
+
+def _kind(layer: Any) -> Iterator[Hashable]:
+    """Layers are of one kind if their modules, weights and settings are alike, but for an index."""
+    for module in layer.modules():
+        yield type(module)
+        for name, setting in vars(module).items():
+            if isinstance(setting, _PLAIN) and not name.endswith(("layer_idx", "layer_num", "layer_id")):
+                yield name, None if isinstance(setting, float) else setting
+    yield from ((name, weight.shape) for name, weight in layer.state_dict().items())
+
+
+def _entries(layer: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """What a layer of a cache holds, by attribute, and within a dict by key."""
+    for name, held in vars(layer).items():
+        if isinstance(held, dict):
+            yield from (((name, key), item) for key, item in held.items())
+        else:
+            yield (name,), held
+
+
+def _states(layer: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    return ((path, held) for path, held in _entries(layer) if torch.is_tensor(held) and held.ndim > 1)
+
+
+def _resized(first: Any, second: Any, batch: Any, past: Any, name: str) -> Any:
+    """A layer of a cache after `past` tokens. What differs between two trials is a size."""
+    window = getattr(first, "sliding_window", None)
+    batches, lengths = zip(*_TRIALS, strict=True)
+    sizes = {batches: batch, lengths: torch.sym_min(past, window - 1) if window else past}
+    layer = copy(first)
+    vars(layer).update({key: {**held} for key, held in vars(first).items() if type(held) is dict})
+    for ((attribute, *key), a), (_, b) in zip(_entries(first), _entries(second), strict=True):
+        if torch.is_tensor(a):
+            shape = [sizes.get(pair, pair[0]) for pair in zip(a.shape, b.shape, strict=True)]
+            held = torch.empty(shape, dtype=a.dtype, device="meta")
+            held = _ops.mark(held, "past", name) if a.ndim > 1 else held
+        else:
+            held = past if type(a) is int and (a, b) == lengths else a
+        if key:
+            getattr(layer, attribute)[key[0]] = held
+        else:
+            setattr(layer, attribute, held)
+    return layer
