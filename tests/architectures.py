@@ -35,7 +35,12 @@ ARCHITECTURES = {
     "gptj": _OLD | {"rotary_dim": 8},
     "gpt_bigcode": _OLD,
     "bloom": {"vocab_size": 320, "hidden_size": 64, "n_layer": 3, "n_head": 4},
-    "falcon": {"vocab_size": 320, "hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4},
+    "falcon": {
+        "vocab_size": 320,
+        "hidden_size": 64,
+        "num_hidden_layers": 3,
+        "num_attention_heads": 4,
+    },
     "opt": _SMALL | {"ffn_dim": 96, "word_embed_proj_dim": 64},
     "mixtral": _SMALL | {"num_local_experts": 8, "num_experts_per_tok": 2},
     "qwen2_moe": _SMALL | _ROUTED | {"num_experts": 8, "shared_expert_intermediate_size": 48},

@@ -19,6 +19,14 @@ def _no_calibrated_default(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TENSORPLAN_PROFILES", str(tmp_path_factory.mktemp("profiles")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_traces(tmp_path_factory):
+    """Tests share their traces of models, and leave the user's alone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TENSORPLAN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs a command in this process."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import cache
 from math import inf
 from os import PathLike
 from pathlib import Path
@@ -11,13 +12,20 @@ from platformdirs import user_config_path
 
 from tensorplan.cost.device import PEAK_DTYPES, RATES, TF32, Device
 from tensorplan.cost.host import host_cpu, processor_name
-from tensorplan.cost.latency.storage import TABLES, calibration_lines, read_calibration, table_lines
+from tensorplan.cost.latency.storage import (
+    TABLES,
+    calibration_lines,
+    read_calibration,
+    read_serving,
+    serving_lines,
+    table_lines,
+)
 from tensorplan.errors import UsageError, blaming, no_such, warn
 from tensorplan.files import write_atomically
 from tensorplan.ir import Model
 from tensorplan.records import Record
 
-PROFILE_VERSION = 2  # which added `memory_gb` and the `tf32` peak
+PROFILE_VERSION = 3  # 2 added `memory_gb` and the `tf32` peak, and 3 added `serving`
 BUILT_IN = Path(__file__).with_name("profiles")
 _HOST = "cpu"
 _LABELS = ("name", "description", "source")
@@ -38,6 +46,12 @@ def _named_profiles() -> dict[str, Path]:
 
 def device_names() -> list[str]:
     return [_HOST, *_named_profiles()]
+
+
+@cache
+def serving_devices() -> list[Device]:
+    """The built-in GPUs that have the rates of an engine for language models."""
+    return [read_profile(path) for path in sorted(BUILT_IN.glob("*-vllm.toml"))]
 
 
 def find_device(wanted: Device | str | PathLike[str] | None, model: Model | None = None) -> Device:
@@ -71,7 +85,7 @@ def read_profile(path: Path) -> Device:
     with blaming(path):
         record = Record.of_toml(path)
         record.version(PROFILE_VERSION)
-        record.allow(("version", *_LABELS, *_FIGURES, "matrix_gigaops", *TABLES))
+        record.allow(("version", *_LABELS, *_FIGURES, "matrix_gigaops", "serving", *TABLES))
         peaks = record.table("matrix_gigaops")
         peaks.allow(PEAK_DTYPES)
         return Device(
@@ -86,6 +100,7 @@ def read_profile(path: Path) -> Device:
             description=record.get("description", str, ""),
             source=record.get("source", str, ""),
             calibration=read_calibration(record) if any(t in record for t in TABLES) else None,
+            serving=read_serving(record.table("serving")) if "serving" in record else None,
         )
 
 
@@ -109,8 +124,11 @@ def write_profile(device: Device, *paths: Path) -> None:
 def _profile_lines(device: Device) -> Iterator[str]:
     fields = {key: getattr(device, key) for key in (*_LABELS, *_FIGURES)}
     given = {key: entry for key, entry in fields.items() if entry not in (inf, None)}
-    is_new = "memory_gb" in given or TF32 in device.matrix_gigaops  # else any release can read it
-    yield from table_lines("", {"version": PROFILE_VERSION if is_new else 1, **given})
+    # The lowest version that will do, so that older releases can read it.
+    version = 3 if device.serving else 1 + ("memory_gb" in given or TF32 in device.matrix_gigaops)
+    yield from table_lines("", {"version": version, **given})
     yield from table_lines("matrix_gigaops", device.matrix_gigaops)
     if device.calibration:
         yield from calibration_lines(device.calibration)
+    if device.serving:
+        yield from serving_lines(device.serving)

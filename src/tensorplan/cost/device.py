@@ -7,7 +7,7 @@ from numbers import Real
 from typing import NamedTuple
 
 from tensorplan.cost.counting import OpCounts
-from tensorplan.cost.latency.calibration import Calibration
+from tensorplan.cost.latency.calibration import Calibration, Serving
 from tensorplan.errors import UsageError, no_such
 from tensorplan.ir import DType
 
@@ -39,6 +39,7 @@ class Device:
     description: str = ""
     source: str = ""
     calibration: Calibration | None = field(default=None, hash=False, repr=False)
+    serving: Serving | None = field(default=None, hash=False, repr=False)  # for `llm`
 
     def __post_init__(self) -> None:
         rates = {key: getattr(self, key) for key in RATES} | dict(self.matrix_gigaops)

@@ -25,7 +25,10 @@ def bytes_on_disk(model: Model) -> int | None:
 
 def require_weights(model: Model) -> None:
     """Downloads the files that hold the weights, or says why they cannot be had."""
-    model.dialect.suffix  # noqa: B018  (a format that is only analyzed refuses here)
+    if model.dialect.name == "pytorch":
+        from tensorplan.formats.pytorch.dialect import refuse
+
+        refuse()
     for data in outside_constants(model):
         if not data.is_at_hand:
             data.array()

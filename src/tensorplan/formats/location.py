@@ -82,7 +82,9 @@ def _asking_the_hub(action: str) -> Iterator[None]:
 
 def _choose_one(models: Sequence[str]) -> UsageError:
     if not models:
-        return UsageError("there is no ONNX, TFLite, TensorFlow or .pt2 model here, and no config.json")
+        return UsageError(
+            "there is no ONNX, TFLite, TensorFlow or .pt2 model here, and no config.json"
+        )
     more = [f"and {len(models) - _MAX_MODELS_SHOWN} more"] * (len(models) > _MAX_MODELS_SHOWN)
     return UsageError("\n  ".join(["name one of its models:", *models[:_MAX_MODELS_SHOWN], *more]))
 

@@ -31,9 +31,9 @@ _CAUSES = {
     ),
 }
 _TORCHSCRIPT = (
-        "this is TorchScript, which torch.export does not take. From the original module, run "
-        f"{_EXPORT}; or from this file, torch.onnx.export(torch.jit.load(path), example_inputs, "
-        "'model.onnx', dynamo=False)"
+    "this is TorchScript, which torch.export does not take. From the original module, run "
+    f"{_EXPORT}; or from this file, torch.onnx.export(torch.jit.load(path), example_inputs, "
+    "'model.onnx', dynamo=False)"
 )
 _PROGRAM = rb"/archive_format|serialized_exported_program\.json"
 

@@ -60,7 +60,8 @@ class Attention(Op):
     arity = 8
     data = slice(5)
 
-    def _unpack(self, operands: Facts) -> tuple[Heads, Heads, Heads]:
+    def heads_of(self, operands: Facts) -> tuple[Heads, Heads, Heads]:
+        """The query, and the new keys and values."""
         query, key, value = operands[:3]
         if query.rank == 5:
             batch, length, heads, _, width = query.dims(5)
@@ -75,7 +76,7 @@ class Attention(Op):
         kv_heads = self.kv_heads or self.heads
         return Heads.of(query, self.heads), Heads.of(key, kv_heads), Heads.of(value, kv_heads)
 
-    def _lengths(self, operands: Facts, key: Heads) -> tuple[Dim, Dim]:
+    def lengths(self, operands: Facts, key: Heads) -> tuple[Dim, Dim]:
         """How many keys are attended to, and how many the cache has room for."""
         past, _, total, filled, _ = operands[3:]
         cached = past.dim(2) if past.present else 0
@@ -92,8 +93,8 @@ class Attention(Op):
         source, _, values, past_keys, past_values, total, _, table = operands
         if any(fact.shape is None for fact in operands[:3]):
             return [source.like(None)]
-        query, key, value = self._unpack(operands)
-        attended, room = self._lengths(operands, key)
+        query, key, value = self.heads_of(operands)
+        attended, room = self.lengths(operands, key)
         if table.present and total.present:
             _check_positions(total.item, table)
         if at_least(room, attended) is False and past_keys.present:
@@ -123,8 +124,8 @@ class Attention(Op):
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         """Of a buffer, only the positions in use are read, and only the new ones are written."""
-        query, key, value = self._unpack(operands)
-        attended = self._lengths(operands, key)[0]
+        query, key, value = self.heads_of(operands)
+        attended = self.lengths(operands, key)[0]
         work, table = _work(query, value, attended, operands[0].dtype), operands[7]
         if not (operands[5].present or operands[6].present):
             return work

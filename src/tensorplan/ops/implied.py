@@ -5,7 +5,19 @@ Each works out the settings, and leaves the rules to the family that it extends.
 
 from collections.abc import Sequence
 
-from tensorplan.ir import ABSENT, UNKNOWN, Arrays, Dim, DType, Fact, Facts, Op, Work, axis_of, family
+from tensorplan.ir import (
+    ABSENT,
+    UNKNOWN,
+    Arrays,
+    Dim,
+    DType,
+    Fact,
+    Facts,
+    Op,
+    Work,
+    axis_of,
+    family,
+)
 from tensorplan.ir.dims import ceil_div, maximum, product, total
 from tensorplan.ops.indexing import lookup_work
 from tensorplan.ops.movement import Expand, Movement, Split, Tile
@@ -156,6 +168,22 @@ class SlidingWindows(Movement):
         (x,) = operands
         windows = (x.dim(self.axis) - self.size) // self.step + 1
         return [with_axis(x.with_dim(self.axis, windows), -1, self.size)]
+
+
+@family
+class Differences(Op):
+    """x, and what to put before and after it along `axis`. Gives the steps between neighbours."""
+
+    axis: int = -1
+    order: int = 1  # how often they are taken
+    arity = 3
+
+    def infer(self, operands: Facts) -> Facts:
+        length = total(part.dim(self.axis) for part in operands if part.present)
+        return [operands[0].with_dim(self.axis, length - self.order)]
+
+    def work(self, operands: Facts, outputs: Facts) -> Work:
+        return Work(self.order * self.infer(operands)[0].size)
 
 
 @family

@@ -65,3 +65,11 @@ class Calibration(NamedTuple):
     runtime: Runtime
     rules: LoweringRules
     kernels: Mapping[str, Rates]
+
+
+class Serving(NamedTuple):
+    """The rates of the kernels with which an engine serves language models."""
+
+    runtime: Runtime
+    step_tokens: int  # the most that it takes in one step, by default
+    kernels: Mapping[str, Rates]

@@ -3,9 +3,10 @@
 from math import prod
 
 from tensorplan.cost.instances import NodeInstance
-from tensorplan.cost.latency import products, streams
+from tensorplan.cost.latency import attention, products, streams
 from tensorplan.cost.latency.amounts import Description, Feature, Setting, counted, size, streamed
 from tensorplan.lowering.graph import Kernel
+from tensorplan.ops.attention import Attention
 from tensorplan.ops.conv import Conv, ConvTranspose
 from tensorplan.ops.elementwise import Cast, Elementwise, Where
 from tensorplan.ops.matmul import MatMul, PackedMatMul
@@ -66,6 +67,8 @@ def _described(kernel: Kernel, instance: NodeInstance, setting: Setting) -> Desc
             return products.product(kernel, setting)
         case Conv() | ConvTranspose():
             return products.convolution(kernel, spec, setting)
+        case Attention() if kernel.operands[3].fact.present and not setting.tile:
+            return attention.cached_attention(kernel, spec, setting)
         case Recurrent():
             return kind, products.recurrence(kernel, spec)
         case Elementwise() | Where() | Cast():

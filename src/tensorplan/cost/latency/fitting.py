@@ -15,7 +15,7 @@ from tensorplan.ir import Array
 
 Key: TypeAlias = tuple[str, str]  # a class of kernel, and one of its terms
 
-_KNOTS, _ROUGH_KNOTS = 12, 5  # the most in a curve
+_KNOTS, _FINE_KNOTS, _ROUGH_KNOTS = 12, 16, 5  # the most in a curve
 _WITHOUT_WORK = (RUN, "view", "tiny", "subgraph")
 _STIFFNESS = 0.15  # a step of 1 in a curve's logarithm weighs as much as this error in one timing
 _STIFFNESS_BY_NOISE = 4  # the noisier the timings, the more of them it takes to bend a curve
@@ -42,6 +42,11 @@ def fit(samples: Sequence[Sample], *, noise: float = 0, in_turn: bool = False) -
     usual = [_roughly(s.kernels, s.ns / by) for s, by in zip(samples, slowdowns, strict=True)]
     rough, _ = _fitted(usual, _ROUGH_KNOTS, noise, in_turn=False)
     return kernels | {name: rough[name] for name in (OTHER, OTHER_PRODUCT) if name in rough}
+
+
+def fit_curves(samples: Sequence[Sample]) -> dict[str, Rates]:
+    """`fit` for kernels that come from no graph, so that no class stands in for the others."""
+    return _fitted(samples, _FINE_KNOTS, 0, in_turn=False)[0]
 
 
 def _roughly(kernels: Sequence[KernelFeatures], ns: float) -> Sample:

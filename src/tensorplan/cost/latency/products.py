@@ -25,6 +25,7 @@ _COLUMN_STEPS = (1, 8, 16, 32, 64)  # one of these is the width of a CPU's inner
 _DEPTH_STEPS = (1, 4, 8)  # and one of these the integers that it sums at once
 _FILTERS_AT_ONCE = 4  # blocks of output channels in a blocked convolution's inner loop
 _FEW_ROWS = 8  # with fewer, a product waits for its weights; with more, it hides the wait
+_INT8_ACCURACY = 4  # of a MatMulNBits
 _MOST_DEPTHWISE_TAPS = 25  # for which runtimes have kernels of their own
 
 
@@ -90,6 +91,13 @@ def _variant(kernel: Kernel) -> str:
     return "unscaled_" * (kernel.y.fact.dtype is DType.INT32)
 
 
+def _packed_variant(kernel: Kernel, gemm: Gemm) -> str:
+    """ONNX Runtime multiplies integers if it may round the input, and has a kernel for one row."""
+    if kernel.attributes.get("accuracy_level") != _INT8_ACCURACY:
+        return "packed_"
+    return "hybrid_packed_" + "row_" * (gemm.rows == 1)
+
+
 def product(kernel: Kernel, setting: Setting) -> Description:
     spec, (a, b), y = kernel.spec, kernel.operands[:2], kernel.y
     if isinstance(spec, MatMul):
@@ -105,7 +113,7 @@ def product(kernel: Kernel, setting: Setting) -> Description:
     terms = [*gemm.on_cpu(), *streamed(a, name="input_bytes"), *streamed(y, name="result_bytes")]
     if not b.is_constant:
         return name, [*terms, Feature("right_elements_by_rows", size(b), gemm.rows), *streamed(b)]
-    variant = "packed_" if isinstance(spec, PackedMatMul) else _variant(kernel)
+    variant = _packed_variant(kernel, gemm) if isinstance(spec, PackedMatMul) else _variant(kernel)
     return variant + name, [*terms, *_weights(nbytes(b), gemm.rows, setting)]
 
 

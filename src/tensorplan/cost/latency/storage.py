@@ -3,28 +3,49 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from tensorplan.cost.latency.calibration import Calibration, Curve, Rates, Runtime
+from tensorplan.cost.latency.calibration import Calibration, Curve, Rates, Runtime, Serving
 from tensorplan.errors import printable
 from tensorplan.lowering.storage import read_rules, rules_table
 from tensorplan.records import Record
 
 TABLES = ("runtime", "rules", "kernels")
+_SERVING_KERNELS = (  # which stand in for any others
+    *(
+        f"{name}_bfloat16"
+        for name in ("matmul", "experts", "decode_attention", "prefill_attention")
+    ),
+    "elementwise",
+    "all_reduce_8",
+)
 
 
 def read_calibration(profile: Record) -> Calibration:
-    runtime, kernels = profile.table("runtime"), profile.table("kernels")
+    return Calibration(_runtime(profile), read_rules(profile.table("rules")), _kernels(profile))
+
+
+def read_serving(record: Record) -> Serving:
+    record.allow(Serving._fields)
+    kernels = _kernels(record)
+    if missing := [name for name in _SERVING_KERNELS if name not in kernels]:
+        raise record.misfit("kernels", f"lacks {', '.join(missing)}")
+    return Serving(_runtime(record), int(record.number("step_tokens")), kernels)
+
+
+def _runtime(record: Record) -> Runtime:
+    runtime = record.table("runtime")
     runtime.allow(Runtime._fields)
-    return Calibration(
-        Runtime(
-            runtime.get("name", str),
-            runtime.get("version", str, ""),
-            runtime.get("hardware", str, ""),
-            int(runtime.count("threads", 0)),
-            runtime.number("noise", 0, or_zero=True),
-        ),
-        read_rules(profile.table("rules")),
-        {name: _rates(kernels.table(name)) for name in kernels},
+    return Runtime(
+        runtime.get("name", str),
+        runtime.get("version", str, ""),
+        runtime.get("hardware", str, ""),
+        int(runtime.count("threads", 0)),
+        runtime.number("noise", 0, or_zero=True),
     )
+
+
+def _kernels(record: Record) -> dict[str, Rates]:
+    kernels = record.table("kernels")
+    return {name: _rates(kernels.table(name)) for name in kernels}
 
 
 def _rates(record: Record) -> Rates:
@@ -48,12 +69,22 @@ def calibration_lines(calibration: Calibration) -> Iterator[str]:
     runtime, rules, kernels = calibration
     yield from table_lines("runtime", runtime._asdict())
     yield from table_lines("rules", rules_table(rules))
+    yield from _kernel_lines("kernels", kernels)
+
+
+def serving_lines(serving: Serving) -> Iterator[str]:
+    yield from table_lines("serving", {"step_tokens": serving.step_tokens})
+    yield from table_lines("serving.runtime", serving.runtime._asdict())
+    yield from _kernel_lines("serving.kernels", serving.kernels)
+
+
+def _kernel_lines(table: str, kernels: Mapping[str, Rates]) -> Iterator[str]:
     for name, (error, terms) in kernels.items():
         curves = {
             term: dict(zip(map(str, sizes), ns, strict=True)) if sizes else ns[0]
             for term, (sizes, ns) in terms.items()
         }
-        yield from table_lines(f"kernels.{name}", {"error": error, **curves})
+        yield from table_lines(f"{table}.{name}", {"error": error, **curves})
 
 
 def table_lines(name: str, entries: Mapping[str, object]) -> Iterator[str]:

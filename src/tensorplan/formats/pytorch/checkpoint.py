@@ -48,7 +48,9 @@ def read_checkpoint(path: Path) -> Model:
     model = read_program(trace["program"], trace["dims"], counts_buffers=False)
     model.graph = with_all_layers(model.graph)
     stated = quantization if isinstance(quantization, dict) else {}
-    model.source = Checkpoint(trace["architecture"], trace["positions"], trace["is_partial"], stated)
+    model.source = Checkpoint(
+        trace["architecture"], trace["positions"], trace["is_partial"], stated
+    )
     return model
 
 
@@ -72,9 +74,8 @@ def _cached_trace(settings: Json) -> Json:
     digest = hashlib.sha256(key + Path(__file__).with_name("tracing.py").read_bytes()).hexdigest()
     folder = os.environ.get("TENSORPLAN_CACHE") or user_cache_path("tensorplan")
     path = Path(folder).expanduser() / "traces" / f"{digest[:32]}.json"
-    trace: Json
     with suppress(OSError, ValueError):
-        trace = json.loads(path.read_bytes())
+        trace: Json = json.loads(path.read_bytes())
         return trace
     trace = in_child(_trace, settings, seconds=TRACE_SECONDS)
     with suppress(OSError, TensorplanError):  # without a cache, the next answer is only slower

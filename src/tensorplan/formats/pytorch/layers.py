@@ -46,6 +46,8 @@ class _Expansion:
                 self._copy(node, "", "")
         graph.outputs.insert(0, self._latest(self._trace.outputs[0]))
         graph.outputs[0].name = "logits" if self._pasts else "output"
+        for value in graph.inputs:  # which export names for the dict that holds them
+            value.name = value.name.removeprefix("inputs_")
         needed = needed_for([value.producer for value in graph.outputs])
         graph.nodes = [node for node in graph.nodes if node in needed]
         for name, value in self._weights.items():
@@ -84,12 +86,16 @@ class _Expansion:
         prefix = layer and f"{'.'.join(layer.split('.')[-2:])}."
         assert isinstance(node.source, Origin)
         modules = tuple(
-            (layer + name.removeprefix(twin) if name.startswith(twin) else name).removeprefix(_WRAPPER)
+            (layer + name.removeprefix(twin) if name.startswith(twin) else name).removeprefix(
+                _WRAPPER
+            )
             for name in node.source.modules[1:]
         )
         inputs = [value and self._values.get(value, value) for value in node.inputs]
         made = replace(node, name=prefix + node.name, inputs=inputs, source=Origin(modules))
-        made.outputs = [old and Value(prefix + old.name, made, old.declared) for old in node.outputs]
+        made.outputs = [
+            old and Value(prefix + old.name, made, old.declared) for old in node.outputs
+        ]
         pairs = zip(node.outputs, made.outputs, strict=True)
         self._values.update((old, new) for old, new in pairs if old and new)
         self._graph.nodes.append(made)

@@ -26,7 +26,9 @@ _CHECKS = ("_assert", "sym_constrain_range")
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")  # which only set a mode
 
 
-def read_program(program: Json, dim_names: Sequence[str] = (), *, counts_buffers: bool = True) -> Model:
+def read_program(
+    program: Json, dim_names: Sequence[str] = (), *, counts_buffers: bool = True
+) -> Model:
     """`dim_names` are for the inputs' symbols, in order. The program's own are like `s77`.
 
     With `counts_buffers`, those in the state dict are weights, as they are in other formats.
@@ -40,7 +42,9 @@ def read_program(program: Json, dim_names: Sequence[str] = (), *, counts_buffers
         module = program["graph_module"]
         source, specs = module["graph"], module["signature"]["input_specs"]
         names = _symbol_names(source, dim_names)
-        graph = Graph("main")
+        graph = Graph(
+            "main", is_pruned=True
+        )  # export keeps dead nodes, and every compiler drops them
         reader = _GraphReader(source, graph, _Names(names))
         for argument, spec in zip(source["inputs"], specs, strict=True):
             for value in reader.define(argument):
@@ -145,7 +149,14 @@ class _GraphReader:
         return None if kind == "as_none" else held
 
     def _value(self, name: str) -> Value:
-        return self._updated.get(value := self._values[name], value)
+        self._values[name] = self._latest(self._values[name])
+        return self._values[name]
+
+    def _latest(self, value: Value) -> Value:
+        """After the ops that have written to it in place."""
+        while value in self._updated:
+            value = self._updated[value]
+        return value
 
     def _node(self, record: Json) -> None:
         domain, op = _op_of(record["target"])
@@ -161,7 +172,9 @@ class _GraphReader:
             self._inline(list(arguments.values()), record["outputs"])
             return
         outputs = [value for output in record["outputs"] for value in self.define(output)]
-        name = outputs[0].name if len(outputs) == 1 else self._names.unique(record.get("name") or op)
+        name = (
+            outputs[0].name if len(outputs) == 1 else self._names.unique(record.get("name") or op)
+        )
         inputs, attributes = list(values_in(arguments)), dict(_attributes(arguments))
         node = Node(name, op, domain, [*inputs], [*outputs], attributes, Op(), source=self._origin)
         if len(record["outputs"]) > 1:  # such as a norm's statistics, which only training makes
@@ -195,7 +208,9 @@ class _GraphReader:
 
     def _emit(self, op: str, spec: Op, inputs: Sequence[Value], fact: Fact) -> Value:
         result = Value(self._names.unique(f"{inputs[0].name}.{op}"), declared=fact)
-        self._add(Node(result.name, op, "prims", [*inputs], [result], {}, spec, source=self._origin))
+        self._add(
+            Node(result.name, op, "prims", [*inputs], [result], {}, spec, source=self._origin)
+        )
         return result
 
     def _write_back(self, target: Value, written: Value) -> None:
@@ -203,10 +218,10 @@ class _GraphReader:
         base = target
         while (view := base.producer) and _is_aliasing(view) and view.inputs[0]:
             base = view.inputs[0]
+        current = self._latest(base)
         if base is not target:
-            current = self._updated.get(base, base)
             written = self._emit("update", Identity(), [current, written], type_of(base))
-        self._updated[base] = written
+        self._updated[current] = written
 
     def _body(self, held: Json, graph: Graph) -> "_GraphReader":
         return _GraphReader(held["graph"], graph, self._names, self)

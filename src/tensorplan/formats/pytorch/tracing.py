@@ -37,7 +37,9 @@ _ops = torch.ops.tensorplan
 
 def _attention(_: Any, query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> Any:
     """One op without a mask, as engines run it."""
-    return _ops.attention(query, key, value, options.get("s_aux")).transpose(1, 2).contiguous(), None
+    return _ops.attention(query, key, value, options.get("s_aux")).transpose(
+        1, 2
+    ).contiguous(), None
 
 
 def _experts(module: Any, x: Any, chosen: Any, scores: Any) -> Any:
@@ -75,7 +77,7 @@ def trace(settings: Json) -> Json:
 
 def _built(config: Any) -> tuple[Any, bool]:
     """The model, and whether it is a decoder. Of one that also sees or hears, that is its text."""
-    named = getattr(transformers, next(iter(config.architectures or ()), ""), None)
+    named: Any = getattr(transformers, next(iter(config.architectures or ()), ""), None)
     is_named = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
     text, causal = config.get_text_config(decoder=True), transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     dtype = text.dtype or config.dtype or torch.float32
@@ -91,14 +93,14 @@ def _built(config: Any) -> tuple[Any, bool]:
     return kind._from_config(config, dtype=dtype), False
 
 
-class _Results(torch.nn.Module):
+class _Results(torch.nn.Module):  # type: ignore[misc]
     """Calls a model for its first result alone."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, **inputs: Any) -> Any:
+    def forward(self, inputs: Any) -> Any:
         return self.model(**inputs)[0]
 
 
@@ -112,7 +114,10 @@ def _whole(model: Any) -> tuple[Any, list[str]]:
         sides = side if isinstance(side, list | tuple) else (side or 224,) * 2
         inputs, dims = {name: empty(getattr(config, "num_channels", 3), *sides)}, ["batch"]
     elif name == "input_features":
-        inputs, dims = {name: empty(config.num_mel_bins, 2 * config.max_source_positions)}, ["batch"]
+        inputs, dims = (
+            {name: empty(config.num_mel_bins, 2 * config.max_source_positions)},
+            ["batch"],
+        )
     elif name == "input_values":
         inputs, dims = {name: empty(16_000)}, ["batch", "samples"]
     else:
@@ -121,7 +126,7 @@ def _whole(model: Any) -> tuple[Any, list[str]]:
     if config.is_encoder_decoder:
         inputs["decoder_input_ids"] = empty(_TOKENS, dtype=torch.int64)
         shapes["decoder_input_ids"], dims = {0: free, 1: free}, [*dims, "decoder_seq"]
-    return torch.export.export(_Results(model), (), inputs, dynamic_shapes={"inputs": shapes}), dims
+    return torch.export.export(_Results(model), (inputs,), dynamic_shapes=(shapes,)), dims
 
 
 def _step(model: Any) -> tuple[Any, list[str]]:
@@ -135,12 +140,13 @@ def _step(model: Any) -> tuple[Any, list[str]]:
     return torch.export.export(step, (ids, past), dynamic_shapes=shapes), dims
 
 
-class _Step(torch.nn.Module):
+class _Step(torch.nn.Module):  # type: ignore[misc]
     """Some new tokens through a decoder. `past_positions` only gives the cache its length."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model, self.cache, self.presents = model, None, list[Any]()
+        self.cache: Any = None
+        self.model, self.presents = model, list[Any]()
         self.layers = _Layers(self)
         for module in model.modules():  # some kinds read positions to choose their frequencies
             if kind := getattr(module, "rope_type", None):
@@ -157,7 +163,7 @@ class _Step(torch.nn.Module):
     def _run(self, ids: Any, cache: Any) -> Any:
         self.cache, self.presents = cache, []
         takes = signature(self.model.forward).parameters
-        options = {name: cache for name in [name for name in _CACHES if name in takes][:1]}
+        options = dict.fromkeys([name for name in _CACHES if name in takes][:1], cache)
         if "logits_to_keep" in takes:  # as `generate` asks
             options["logits_to_keep"] = 1
         results = self.model(input_ids=ids, use_cache=True, **options).logits, *self.presents
@@ -191,7 +197,9 @@ class _Layers:
         firsts: dict[Hashable, int] = {}
         self.names = [f"{name}.{at}" for at in range(len(stack))]
         self.twins = [
-            firsts.setdefault((*_kind(layer), *map(type, caches[at : at + 1]), *types[at : at + 1]), at)
+            firsts.setdefault(
+                (*_kind(layer), *map(type, caches[at : at + 1]), *types[at : at + 1]), at
+            )
             for at, layer in enumerate(stack)
         ]
         self._step, self._results = step, dict[int, Any]()
@@ -202,10 +210,15 @@ class _Layers:
         hidden = arguments[0] if arguments else keywords.pop("hidden_states")
         twin, name, step = self.twins[at], self.names[at], self._step
         if twin != at:
-            result, hidden = self._results[twin], _ops.mark(hidden, f"like {self.names[twin]}", name)
+            result, hidden = (
+                self._results[twin],
+                _ops.mark(hidden, f"like {self.names[twin]}", name),
+            )
         else:
             result = forward(_ops.mark(hidden, "enter", name), *arguments[1:], **keywords)
-            states = (state for layer in step.cache.layers[at : at + 1] for _, state in _states(layer))
+            states = (
+                state for layer in step.cache.layers[at : at + 1] for _, state in _states(layer)
+            )
             step.presents += [_ops.mark(state, "present", name) for state in states]
             self._results[at] = result
             hidden = _ops.mark(result if torch.is_tensor(result) else result[0], "leave", name)
@@ -215,9 +228,11 @@ class _Layers:
 def _kind(layer: Any) -> Iterator[Hashable]:
     """Layers are of one kind if their modules, weights and settings are alike, but for an index."""
     for module in layer.modules():
-        yield type(module)
+        yield type(module).__qualname__
         for name, setting in vars(module).items():
-            if isinstance(setting, _PLAIN) and not name.endswith(("layer_idx", "layer_num", "layer_id")):
+            if isinstance(setting, _PLAIN) and not name.endswith(
+                ("layer_idx", "layer_num", "layer_id")
+            ):
                 yield name, None if isinstance(setting, float) else setting
     yield from ((name, weight.shape) for name, weight in layer.state_dict().items())
 
@@ -232,7 +247,9 @@ def _entries(layer: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
 
 
 def _states(layer: Any) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    return ((path, held) for path, held in _entries(layer) if torch.is_tensor(held) and held.ndim > 1)
+    return (
+        (path, held) for path, held in _entries(layer) if torch.is_tensor(held) and held.ndim > 1
+    )
 
 
 def _resized(first: Any, second: Any, batch: Any, past: Any, name: str) -> Any:

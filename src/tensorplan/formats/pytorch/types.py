@@ -5,7 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from tensorplan.ir import UNKNOWN, Array, Data, Dim, DType, Fact, MissingDataError
-from tensorplan.ir.dims import ceil_div, maximum, minimum, parse, product, substitute, symbols, total
+from tensorplan.ir.dims import (
+    ceil_div,
+    maximum,
+    minimum,
+    parse,
+    product,
+    substitute,
+    symbols,
+    total,
+)
 from tensorplan.ir.dims.expr import floordiv, memoized, mod
 from tensorplan.limits import MAX_FORMULA_CHARS
 
@@ -35,7 +44,7 @@ _DTYPES = {
     35: DType.UINT64,
 }
 _FUNCTIONS: dict[str, Callable[..., Dim]] = {
-    "Integer": lambda number: number,
+    "Integer": int,
     "Add": lambda *terms: total(terms),
     "Mul": lambda *factors: product(factors),
     "Max": maximum,

@@ -6,7 +6,7 @@ from tensorplan.runtime.calibration import layers, streams
 from tensorplan.runtime.calibration.layers import Layer, Outputs
 from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder
 
-_CONTRIB = "com.microsoft"
+CONTRIB = "com.microsoft"
 _PACKED_BLOCK = 32
 
 
@@ -31,13 +31,16 @@ class DynamicallyQuantized(OnnxGraphBuilder):
 class Packed(OnnxGraphBuilder):
     """Its products have weights of 4 bits."""
 
+    accuracy_level = 0
+
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
         inner = self.shape(x)[-1]
         blocks = -(-inner // _PACKED_BLOCK)
         weights = self.weights(columns, blocks, _PACKED_BLOCK // 2, dtype=DType.UINT8)
         scales = self.weights(columns * blocks, fan_in=inner * 20)
         sizes = {"K": inner, "N": columns, "bits": 4, "block_size": _PACKED_BLOCK}
-        return self.native(NativeOp("MatMulNBits", [x, weights, scales], sizes, _CONTRIB))[0]
+        sizes["accuracy_level"] = self.accuracy_level
+        return self.native(NativeOp("MatMulNBits", [x, weights, scales], sizes, CONTRIB))[0]
 
 
 def signal_convolutions(g: OnnxGraphBuilder) -> Outputs:
@@ -119,7 +122,7 @@ def fused_attention(g: OnnxGraphBuilder) -> Outputs:
     heads, keys = g.between(2, 16), g.between(16, 1024)
     query, key, value = (g.input(1, n, heads * 64) for n in (g.pick(1, keys, keys), keys, keys))
     return g.native(
-        NativeOp("MultiHeadAttention", [query, key, value], {"num_heads": heads}, _CONTRIB)
+        NativeOp("MultiHeadAttention", [query, key, value], {"num_heads": heads}, CONTRIB)
     )
 
 

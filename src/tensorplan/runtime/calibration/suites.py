@@ -128,6 +128,7 @@ def _common_suite(backend: str, blank: Model, builder: type[GraphBuilder]) -> Pr
 
 
 def _onnxruntime_suite() -> ProbeSuite:
+    from tensorplan.runtime.calibration import decoder_probes as decoders
     from tensorplan.runtime.calibration import onnx_probes as probes
     from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder, blank_model
 
@@ -141,6 +142,10 @@ def _onnxruntime_suite() -> ProbeSuite:
     suite.add(probes.DynamicallyQuantized, layers.cold_linear_layers, 0, 1)
     suite.add(probes.DynamicallyQuantized, layers.transformer_blocks, 3, 1)
     suite.add(probes.Packed, layers.linear_layers, 2)
+    suite.add(probes.Packed, layers.cold_linear_layers, 0, 1)
+    suite.add(decoders.PackedOnIntegers, layers.linear_layers, 4, 1)
+    suite.add(decoders.PackedOnIntegers, layers.wide_linear_layer, 1, 1)
+    suite.add(decoders.PackedOnIntegers, decoders.decoder_blocks, 2, 1, each="decode prefill")
     add = partial(suite.add, OnnxGraphBuilder)
     add(probes.signal_convolutions, 6)
     add(probes.channel_norms, 2, each="BatchNormalization InstanceNormalization")
@@ -151,6 +156,8 @@ def _onnxruntime_suite() -> ProbeSuite:
     add(probes.rms_norm, 1)
     add(probes.recurrence, 3)
     add(probes.fused_attention, 1)
+    add(decoders.cached_attention, 3, 2, each="decode prefill")
+    add(decoders.decoder_blocks, 1, 1, each="decode")
     add(probes.branches, 2)
     return suite
 

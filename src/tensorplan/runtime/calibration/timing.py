@@ -1,13 +1,16 @@
 """Timing probes until the time is up, and watching whether the machine keeps its pace meanwhile."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
 from time import monotonic
 
 from tensorplan.inference import Inference
 from tensorplan.ir import Model
-from tensorplan.runtime.backends import Options, RunError, opened
+from tensorplan.ops.attention import Attention
+from tensorplan.runtime.backends import Options, RunError, Tensors, onnxruntime, opened, written
+from tensorplan.runtime.decoding import as_ort_values, run_step
 from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.stopwatch import run_times_ns, spread
 
@@ -44,14 +47,39 @@ def time_probes(
         if len(found.reference_ns) <= done * _CHECKS:
             found.reference_ns.append(time_ns(reference_model, options))
         try:
-            found.timings.append((probe, time_ns(probe.model, options)))
+            found.timings.append((probe, time_ns(probe.model, options, _in_place(probe))))
         except RunError as error:  # runtimes differ in their ops, from one version to the next
             found.refusals.append(error)
     return found
 
 
-def time_ns(model: Model, options: Options) -> float:
+def _in_place(probe: Inference) -> dict[str, str]:
+    """The inputs that are a cache with room to spare, each with the output to write over it."""
+    facts, shared = probe.root.facts, {}
+    for node in probe.model.graph.nodes:
+        if isinstance(node.spec, Attention):
+            for past, present in zip(node.inputs[3:5], node.outputs[1:], strict=False):
+                if past and present and facts[past] == facts[present]:
+                    shared[past.name] = present.name
+    return shared
+
+
+def time_ns(model: Model, options: Options, shared: Mapping[str, str] | None = None) -> float:
     """Each has a new session: an idle one's threads would spin, and slow the next."""
     feeds = seeded_feeds(model)
+    if shared:
+        return _time_in_place_ns(model, options, feeds, shared)
     with opened(model, options=options) as session:
         return median(run_times_ns(lambda: session(feeds), _PROBE_S, _PROBE_RUNS))
+
+
+def _time_in_place_ns(
+    model: Model, options: Options, feeds: Tensors, shared: Mapping[str, str]
+) -> float:
+    """A plain run would copy the whole cache."""
+    with written(model) as path:
+        try:
+            step = partial(run_step, onnxruntime.start(path, options), as_ort_values(feeds), shared)
+            return median(run_times_ns(step, _PROBE_S, _PROBE_RUNS))
+        except Exception as error:  # the engine's errors have no common base
+            raise RunError(f"onnxruntime cannot run the model: {error}") from error

@@ -7,8 +7,17 @@ from tensorplan.formats.pytorch.bindings.registry import binds
 from tensorplan.formats.pytorch.calls import Call, scalar_dtype, type_of
 from tensorplan.ir import DType, Fact, Op, Value
 from tensorplan.ops import composites
-from tensorplan.ops.elementwise import Cast, Clip, Dropout, Elementwise, GatedHalves, Pointwise, Where
+from tensorplan.ops.elementwise import (
+    Cast,
+    Clip,
+    Dropout,
+    Elementwise,
+    GatedHalves,
+    Pointwise,
+    Where,
+)
 from tensorplan.ops.functions import FUNCTIONS, weight
+from tensorplan.ops.implied import Differences
 from tensorplan.ops.quantize import Dequantize, Quantize
 from tensorplan.ops.reduce import ArgReduce, CumulativeSum, Reduce, ReduceWithIndices
 from tensorplan.ops.views import Identity
@@ -197,6 +206,12 @@ def extreme(call: Call) -> Op:
 @binds("argmax argmin")
 def arg_reduce(call: Call) -> Op:
     return ArgReduce(bool(call.get("keepdim")), wiring=(0, call.vector(call.get("dim"))))
+
+
+@binds("diff")
+def differences(call: Call) -> Op:
+    wiring = call.wired("self", "prepend", "append")
+    return Differences(call.integer("dim", -1), call.integer("n", 1), wiring=wiring)
 
 
 @binds("cumsum cumprod")

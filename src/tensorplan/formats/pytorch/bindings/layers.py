@@ -82,7 +82,9 @@ def convolution(call: Call) -> Op:
 @binds(*_each_rank("max_pool{}d", "max_pool{}d_with_indices", "avg_pool{}d"))
 def pool(call: Call) -> Op:
     kernel = call.integers("kernel_size", _spatial_rank(call))
-    return Pool("max" if "max" in call.op else "average", kernel, _window(call, len(kernel), kernel))
+    return Pool(
+        "max" if "max" in call.op else "average", kernel, _window(call, len(kernel), kernel)
+    )
 
 
 @binds(*_each_rank("adaptive_avg_pool{}d", "_adaptive_avg_pool{}d", "adaptive_max_pool{}d"))

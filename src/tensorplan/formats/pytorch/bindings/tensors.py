@@ -15,7 +15,12 @@ from tensorplan.ops.slicing import SizedSlice, Slice
 from tensorplan.ops.sources import Fill, Random, Range, SizeOf
 from tensorplan.ops.views import Bitcast, Identity, Reshape, Squeeze, Unsqueeze
 
-_PAD_MODES = {"reflection": "reflect", "replication": "edge", "replicate": "edge", "circular": "wrap"}
+_PAD_MODES = {
+    "reflection": "reflect",
+    "replication": "edge",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 
 
 @binds("sym_size")
@@ -138,9 +143,13 @@ def reverse_axes(call: Call) -> Op:
 def move_axes(call: Call) -> Op:
     rank = call.rank("self")
     sources, places = (
-        [axis_of(axis, rank) for axis in listed(call.get(name))] for name in ("source", "destination")
+        [axis_of(axis, rank) for axis in listed(call.get(name))]
+        for name in ("source", "destination")
     )
-    moved, others = dict(zip(places, sources, strict=True)), (a for a in range(rank) if a not in sources)
+    moved, others = (
+        dict(zip(places, sources, strict=True)),
+        (a for a in range(rank) if a not in sources),
+    )
     order = [moved[place] if place in moved else next(others) for place in range(rank)]
     return Transpose(wiring=(0, Fact.vector(order)))
 

@@ -1,0 +1,154 @@
+"""Traced models, on GPUs and in other precisions."""
+
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import tensorplan
+from tensorplan.cost.catalog import find_device, read_profile, serving_devices, write_profile
+from tensorplan.generation import kernels
+from tensorplan.generation.converting import stated_precision
+from tensorplan.generation.decoder import AttentionLayer
+from tensorplan.generation.precision import Precision
+from tensorplan.generation.rates import FittedTimes, PeakTimes
+from tests.architectures import checkpoint
+
+BF16 = Precision.named("bfloat16")
+MATRICES = 4 * 64 * (64 + 32 + 32 + 64 + 3 * 96)  # of the small Llama's layers
+
+
+@pytest.mark.parametrize(
+    ("architecture", "parameters", "cache", "each_token"),
+    [  # as tests/corpus finds them in transformers
+        ("llama", 164_416, 20 * 512, 512),
+        ("gpt_oss", 691_568, (20 + 7) * 256, 256),
+        ("deepseek_v3", 290_112, 20 * 256, 256),
+        ("lfm2", 279_712, 20 * 128 + 1152, 128),
+    ],
+)
+def test_each_kind_of_cache_is_found(architecture, parameters, cache, each_token, tmp_path):
+    found = tensorplan.llm(checkpoint(tmp_path, architecture), prompt=15, generate=5)
+    assert (found.parameters, found.cache_bytes) == (parameters, cache)
+    assert found.cache_bytes_per_token == each_token
+
+
+def test_only_the_chosen_experts_are_active(tmp_path):
+    found = tensorplan.llm(checkpoint(tmp_path, "deepseek_v3"))
+    assert found.parameters - found.active_parameters == 3 * (8 - 2) * 3 * 64 * 32
+
+
+def test_a_checkpoints_quantization_spares_the_modules_that_it_names(tmp_path):
+    stated = {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]}
+    found = tensorplan.llm(checkpoint(tmp_path, "gpt_oss", quantization_config=stated))
+    experts = 4 * 8 * 3 * 64 * 96
+    assert found.weight_bytes == 2 * (found.parameters - experts) + experts * 4.25 / 8
+
+
+@pytest.mark.parametrize(
+    ("quantization", "name"),
+    [
+        ({"quant_method": "awq", "bits": 4}, "int4"),
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4"}, "nvfp4"),
+        ({"config_groups": {"group_0": {"weights": {"num_bits": 8, "type": "float"}}}}, "fp8"),
+    ],
+)
+def test_quantizers_state_their_precision(quantization, name):
+    assert stated_precision(quantization).name == name
+
+
+def test_other_precisions_change_what_they_apply_to(llama):
+    usual, small = tensorplan.llm(llama), tensorplan.llm(llama, weights="fp8", cache="fp8")
+    assert (usual.weight_bytes - small.weight_bytes, usual.cache_bytes / small.cache_bytes) == (
+        MATRICES,
+        2,
+    )
+    assert tensorplan.llm(llama, weights="float32").weight_bytes == 4 * usual.parameters
+
+
+def test_gpus_past_the_caches_heads_hold_copies(llama):
+    cases = tensorplan.llm(llama, device="h100-vllm", gpus=[1, 2, 4]).cases
+    assert [case.cache_bytes_per_token for case in cases] == [512, 512, 1024]
+    assert cases[0].tpot_ms < cases[1].tpot_ms  # so small a model gains only all-reduces
+
+
+@pytest.mark.parametrize(("largest", "grown"), [("batch", "batch"), ("context", "prompt")])
+@pytest.mark.parametrize("device", ["cpu", "h100-vllm"])
+def test_the_largest_fits_and_one_more_does_not(largest, grown, device, llama):
+    options = {"device": device, "generate": 8, "max_memory": 2e7 if largest == "batch" else 6e5}
+    found = tensorplan.llm(llama, largest=largest, **options)
+    assert (found.fits, found.limited_by) == (True, "memory")
+    assert not tensorplan.llm(llama, **options, **{grown: getattr(found, grown) + 1}).fits
+
+
+def test_requests_that_do_not_fit_wait(llama):
+    device = replace(find_device("h100-vllm"), memory_gb=0.02)
+    crowded, roomy = tensorplan.llm(llama, device=[device, "h100-vllm"], batch=200).cases
+    assert crowded.running < roomy.running == 200
+    assert (crowded.ttft_bound, crowded.tokens_per_s < roomy.tokens_per_s) == ("queueing", True)
+
+
+def test_a_sweep_trades_latency_for_throughput(llama, cli, tmp_path):
+    flags = "--device", "l40s-vllm", "--batch", "1,8,64,512", "--csv", tmp_path / "cases.csv"
+    cases = cli("llm", llama.origin, *flags, "--json").json["cases"]
+    for key in ("tpot_ms", "ttft_ms", "tokens_per_s"):
+        assert [case[key] for case in cases] == sorted(case[key] for case in cases)
+    assert len((tmp_path / "cases.csv").read_text().splitlines()) == 5
+
+
+def test_a_gpu_without_timings_is_labelled(llama):
+    cases = tensorplan.llm(llama, device=["rtx4090", "a100-vllm", "raspberry-pi-5"]).cases
+    assert [case.method for case in cases] == ["scaled", "fitted", "roofline"]
+
+
+def test_the_report_gives_vllms_flags_and_survives_a_pickle(llama):
+    found = tensorplan.llm(llama, device="h100-vllm", gpus=2, weights="fp8", cache="fp8", batch=3)
+    for flag in (
+        "tensor-parallel-size 2",
+        "kv-cache-dtype fp8",
+        "max-num-seqs 3",
+        "quantization fp8",
+    ):
+        assert f"--{flag}" in repr(found)
+    assert pickle.loads(pickle.dumps(found)).to_dict() == found.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "cause"),
+    [
+        (("--device", "h100-vllm", "--gpus", 3), 2, "do not divide among 3 GPUs"),
+        (("--weights", "fp7"), 2, "no precision is named"),
+        (("--batch", 0), 2, "1 or more"),
+        (("--largest", "batch", "--batch", 2), 2, "both given and searched"),
+        (("--measure",), 2, "onnxruntime_genai"),
+        (("--max-memory", "1kB"), 1, "over the budget"),
+    ],
+)
+def test_errors_give_their_cause(flags, status, cause, llama, cli):
+    result = cli("llm", llama.origin, *flags)
+    assert (result.status, cause in result.err) == (status, True), result.err
+
+
+@pytest.mark.parametrize("device", serving_devices(), ids=lambda device: device.name)
+def test_large_kernels_run_a_little_slower_than_the_peaks(device):
+    layer = AttentionLayer(32, 128, 128, 8, 2048, None)
+    for launch in (
+        kernels.matmul(1, 8192, 28672, BF16),
+        kernels.matmul(8192, 8192, 8192, BF16),
+        kernels.decode_attention(64, 8192, layer, BF16),
+        kernels.prefill_attention(1, 8192, 0, layer, BF16),
+    ):
+        assert 1 <= FittedTimes(device).ns(launch) / PeakTimes(device).ns(launch) < 3
+
+
+def test_a_prompt_in_chunks_meets_the_keys_that_it_would_whole():
+    layer = AttentionLayer(1, 1, 0, 1, 1, 5)
+    chunks = [kernels.prefill_attention(1, 4, past, layer, BF16).macs for past in (0, 4, 8)]
+    assert sum(chunks) == sum(min(position, 5) for position in range(1, 13))
+
+
+def test_a_profile_of_version_3_opens_whole(tmp_path):
+    device = read_profile(Path(__file__).parents[1] / "samples" / "device-v3.toml")
+    write_profile(device, tmp_path / "copy.toml")
+    assert (read_profile(tmp_path / "copy.toml"), device.serving.step_tokens) == (device, 2048)
