@@ -54,6 +54,9 @@ ARCHITECTURES = {
     "qwen3_next": _SMALL | _LINEAR | _ROUTED | {"num_experts": 8},
     "lfm2": _SMALL | {"layer_types": ["conv", "conv", "full_attention", "conv"]},
     "mamba": {"vocab_size": 320, "hidden_size": 64, "num_hidden_layers": 3, "state_size": 8},
+    "falcon_h1": _SMALL
+    | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8},
+    "llama4_text": _SMALL | {"head_dim": 16, "intermediate_size_mlp": 96, "num_local_experts": 4},
     "jamba": _SMALL | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 4},
 }
 

@@ -67,7 +67,9 @@ def test_parameters_and_cache_are_those_of_transformers(architecture, tmp_path):
     for context in (5, 20):  # inside the windows, and past them
         found = tensorplan.llm(model, prompt=context - 1, generate=1, device="h100-vllm")
         assert (found.parameters, found.cache_bytes) == real_sizes(tmp_path, context)
-    assert tensorplan.analyze(model).coverage.first_blocked is None
+    assert found.weight_bytes == tensorplan.llm(model, weights=found.weights).weight_bytes
+    analysis = tensorplan.analyze(model)
+    assert (analysis.totals.parameters, analysis.coverage.first_blocked) == (found.parameters, None)
 
 
 @pytest.mark.parametrize("folder", CONFIGS, ids=lambda folder: folder.name)

@@ -102,7 +102,7 @@ class Decoder:
     states: Sequence[State]
     inner_norms: Sequence[int]  # the elements of each that is inside a branch, for one token
     all_reduces: int  # in one step, if the model is split among GPUs
-    other_weights: int  # embeddings, norms and biases
+    other_weights: int  # embeddings, norms and biases, less any matrix that is listed twice
     other_bytes: int
     has_all_logits: bool  # the graph puts a prompt's every token through the head
     table: Limit | None  # past which the graph cannot run

@@ -105,7 +105,8 @@ class OnnxRuntime(IdealRuntime):
         """The bytes of all that a session keeps, and of the largest, which loading holds twice."""
         packed, plain = dict[object, Dim](), dict[object, Dim]()
         for kernel in self._lowered.kernels():
-            constants = [] if kernel.bodies else [t for t in kernel.arguments if t.is_constant]
+            # A matrix is kept as it was too if another op reads it, or a branch captures it.
+            constants = [tensor for tensor in kernel.arguments if tensor.is_constant]
             kept = packed if isinstance(kernel.spec, MatMul | PackedMatMul) else plain
             kept.update((tensor.source, tensor.fact.nbytes) for tensor in constants)
             if isinstance(kernel.spec, PackedMatMul):  # it adds a sum for each scale

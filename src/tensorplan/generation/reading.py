@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
-from tensorplan.cost.parameters import parameters_of
+from tensorplan.cost.parameters import Parameters, parameters_of
 from tensorplan.errors import UsageError, blaming
+from tensorplan.formats.pytorch.checkpoint import Checkpoint
 from tensorplan.generation.decoder import AttentionLayer, Decoder, Experts, Limit, Projection, State
 from tensorplan.generation.interface import PAST, Interface, size_at
 from tensorplan.generation.precision import Precision
@@ -95,8 +96,7 @@ class _Reader:
         self._experts: list[Experts] = []
         self._attention: list[AttentionLayer] = []
         self._reduced: set[Hashable] = set()  # the inputs of branches that end in an all-reduce
-        self._matrices: dict[Hashable, int] = {}  # the weights in each, by its storage
-        self._scales: dict[Hashable, int] = {}  # likewise, with the zero points
+        self._scales: dict[Hashable, int] = {}  # their elements and the zero points', by storage
         self._inner_norms: list[int] = []
         self._limits: list[Limit] = []
         self._scores: tuple[int, int, int | None, _Flow] | None = None  # awaiting their values
@@ -112,36 +112,36 @@ class _Reader:
     def decoder(self) -> Decoder:
         self._walk(self._lowered.graph)
         *products, head = self._products
-        parameters, states = parameters_of(self._interface.model), list(self._states.values())
-        elements = parameters.elements - sum(self._scales.values())
+        parameters, states = self._parameters(), list(self._states.values())
         cached = next((state for state in states if not state.is_recurrent), states[0])
-        unknown = (k.op for k in self._lowered.kernels() if isinstance(k.spec, Opaque))
-        logits = self._facts[self._interface.logits].dtype
+        dtype, stated = self._head.x.fact.dtype, self._interface.positions
+        matrices: list[Projection | Experts] = [p.projection for p in self._products]
+        matrices += self._experts
         return Decoder(
-            elements,
-            dtype if (dtype := self._head.x.fact.dtype).is_float else logits,
-            Precision.of(cached.dtype),
-            [*_joined(products)],
-            replace(head.projection, split="columns"),
-            self._experts,
-            self._attention,
-            states,
-            self._inner_norms,
-            len(self._reduced),
-            max(elements - sum(self._matrices.values()), 0),
-            max(parameters.bytes - self._counted_bytes(), 0),
-            "seq" in symbols(self._head.y.fact.size),
-            min(self._limits, default=None),
-            Limit(stated, "its configuration") if (stated := self._interface.positions) else None,
-            sorted(set(unknown)),
+            parameters=parameters.elements,
+            dtype=dtype if dtype.is_float else self._facts[self._interface.logits].dtype,
+            cache=Precision.of(cached.dtype),
+            projections=[*_joined(products)],
+            head=replace(head.projection, split="columns"),
+            experts=self._experts,
+            attention=self._attention,
+            states=states,
+            inner_norms=self._inner_norms,
+            all_reduces=len(self._reduced),
+            other_weights=parameters.elements - sum(matrix.weights for matrix in matrices),
+            other_bytes=parameters.bytes - sum(m.precision.bytes_of(m.weights) for m in matrices),
+            has_all_logits="seq" in symbols(self._head.y.fact.size),
+            table=min(self._limits, default=None),
+            stated=Limit(stated, "its configuration") if stated else None,
+            uncounted=sorted({k.op for k in self._lowered.kernels() if isinstance(k.spec, Opaque)}),
         )
 
-    def _counted_bytes(self) -> int:
-        matrices: list[Projection | Experts] = [
-            *(product.projection for product in self._products),
-            *self._experts,
-        ]
-        return sum(matrix.precision.bytes_of(matrix.weights) for matrix in matrices)
+    def _parameters(self) -> Parameters:
+        model = self._interface.model
+        if isinstance(model.source, Checkpoint):
+            return Parameters(model.source.parameters, model.source.parameter_bytes)
+        found = parameters_of(model)
+        return found._replace(elements=found.elements - sum(self._scales.values()))
 
     def _state(self, past: Value, present: Value) -> State:
         given, kept = self._facts[past], self._facts[present]
@@ -210,7 +210,6 @@ class _Reader:
         stored = kernel.arguments if bits else matrices
         parts = {d.storage: d for t in stored if t.is_constant for d in _stored(t) if d.is_weight}
         size = sum(data.nbytes for data in parts.values())
-        self._matrices[next(iter(parts), kernel)] = weights
         own = {data.storage for matrix in matrices for data in islice(_stored(matrix), 1)}
         self._scales.update((key, data.size) for key, data in parts.items() if key not in own)
         name = f"int{bits}" if bits else Precision.of(dtype).name.removeprefix("u")

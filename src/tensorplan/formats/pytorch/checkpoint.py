@@ -30,6 +30,8 @@ class Checkpoint(NamedTuple):
     architecture: str
     positions: int | None  # the longest context that it was made for
     is_partial: bool  # it has encoders of images or sound, which were left out
+    parameters: int  # all that it has, whether a step uses them or not
+    parameter_bytes: int
     quantization: Json  # as the configuration has it
 
 
@@ -48,15 +50,17 @@ def read_checkpoint(path: Path) -> Model:
     model = read_program(trace["program"], trace["dims"], counts_buffers=False)
     model.graph = with_all_layers(model.graph)
     stated = quantization if isinstance(quantization, dict) else {}
-    model.source = Checkpoint(
-        trace["architecture"], trace["positions"], trace["is_partial"], stated
-    )
+    model.source = Checkpoint(**trace["checkpoint"], quantization=stated)
     return model
 
 
 def _harmless(settings: Any) -> Any:
+    if isinstance(settings, list):
+        return list(map(_harmless, settings))
     if not isinstance(settings, dict):
         return settings
+    if settings.get("__float__") in ("Infinity", "-Infinity", "NaN"):  # as transformers writes them
+        return float(settings["__float__"])
     if any(isinstance(n := settings.get(key), int) and n > MAX_LAYERS for key in _LAYER_COUNTS):
         raise LimitError(f"it is past the limit of {MAX_LAYERS:,} layers")
     return {

@@ -215,13 +215,12 @@ class _GraphReader:
 
     def _write_back(self, target: Value, written: Value) -> None:
         """After `x[:2].copy_(y)`, whatever reads `x` depends on `y`."""
-        base = target
-        while (view := base.producer) and _is_aliasing(view) and view.inputs[0]:
-            base = view.inputs[0]
-        current = self._latest(base)
-        if base is not target:
-            written = self._emit("update", Identity(), [current, written], type_of(base))
-        self._updated[current] = written
+        self._updated[target] = written
+        while (view := target.producer) and _is_aliasing(view) and (base := view.inputs[0]):
+            target, current = base, self._latest(base)
+            self._updated[current] = self._emit(
+                "update", Identity(), [current, written], type_of(base)
+            )
 
     def _body(self, held: Json, graph: Graph) -> "_GraphReader":
         return _GraphReader(held["graph"], graph, self._names, self)

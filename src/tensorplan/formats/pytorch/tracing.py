@@ -21,6 +21,7 @@ from tensorplan.formats.pytorch.types import Json
 
 _OURS = "tensorplan"  # the name of our attention and experts, among transformers' implementations
 _CACHES = ("cache", "past_key_values", "cache_params")  # what models call that argument
+_IMAGE_AND_TEXT = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 _PLAIN = (bool, int, float, str, type(None))
 _TRIALS = ((4, 1), (5, 2))  # the batches and lengths of two runs, which tell a cache's axes apart
 _BATCH, _TOKENS, _PAST = 2, 3, 5  # PyTorch would take a size of 1 to be fixed
@@ -66,24 +67,28 @@ def trace(settings: Json) -> Json:
     except Exception as error:  # each architecture checks its settings in its own way
         raise ModelError(f"cannot trace this {kind} model: {first_line(error)}") from error
     text = config.get_text_config(decoder=True)
-    return {
-        "program": program_of(exported),
-        "dims": dims,
+    checkpoint = {
         "architecture": type(model).__name__,
         "positions": getattr(text, "max_position_embeddings", None),
-        "is_partial": is_decoder and text is not config,
+        "is_partial": is_decoder and text is not config and model.config is text,
+        "parameters": sum(weight.numel() for weight in model.parameters()),
+        "parameter_bytes": sum(weight.nbytes for weight in model.parameters()),
     }
+    return {"program": program_of(exported), "dims": dims, "checkpoint": checkpoint}
 
 
 def _built(config: Any) -> tuple[Any, bool]:
-    """The model, and whether it is a decoder. Of one that also sees or hears, that is its text."""
+    """The model, and whether it is a decoder. Of one that also sees or hears, that is its
+    decoder of text, where transformers has that alone."""
     named: Any = getattr(transformers, next(iter(config.architectures or ()), ""), None)
     is_named = isinstance(named, type) and issubclass(named, transformers.PreTrainedModel)
     text, causal = config.get_text_config(decoder=True), transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     dtype = text.dtype or config.dtype or torch.float32
     generates = not config.is_encoder_decoder and (named.can_generate() if is_named else True)
-    if generates and (own := next((c for c in (text, config) if type(c) in causal), None)):
-        kind = causal[type(own)]
+    choices = (text, causal), (config, causal), (config, _IMAGE_AND_TEXT)
+    for own, kind in (
+        (c, kinds[type(c)]) for c, kinds in choices if generates and type(c) in kinds
+    ):
         is_open = kind._supports_attention_backend
         options = {"attn_implementation": _OURS if is_open else "eager"}
         if kind._can_set_experts_implementation():
@@ -152,7 +157,9 @@ class _Step(torch.nn.Module):  # type: ignore[misc]
             if kind := getattr(module, "rope_type", None):
                 module.rope_type = "default" if isinstance(kind, str) else dict.fromkeys(kind, "")
         self.trials = [self._trial(batch, length) for batch, length in _TRIALS]
-        states = (path for layer in self.trials[0].layers for path, _ in _states(layer))
+        states = [path for layer in self.trials[0].layers for path, _ in _states(layer)]
+        if not states:
+            raise ModelError("it keeps no cache, or keeps one in a form of its own")
         self.is_recurrent = any(name not in ("keys", "values") for name, *_ in states)
 
     def _trial(self, batch: int, length: int) -> Any:
@@ -187,10 +194,12 @@ class _Layers:
 
     def __init__(self, step: _Step) -> None:
         config = step.model.config.get_text_config(decoder=True)
-        name, stack = next(
+        *_, (name, stack) = (  # an encoder of images comes first, and may have as many
             (name, module)
             for name, module in step.named_modules()
-            if isinstance(module, torch.nn.ModuleList) and len(module) == config.num_hidden_layers
+            if isinstance(module, torch.nn.ModuleList)
+            and len(module) == config.num_hidden_layers
+            and not any(map(str.isdigit, name.split(".")))
         )
         caches = transformers.DynamicCache(config=step.model.config).layers
         types = getattr(config, "layer_types", None) or ()

@@ -72,6 +72,7 @@ _COSTS_LIKE = {
     "leaky_relu": ("leaky_relu",),
     "lerp": ("sub", "mul", "add"),
     "log_sigmoid": ("softplus", "neg"),
+    "polar": ("cos", "sin", "mul", "mul"),
     "prelu": ("prelu",),
     "softplus": ("softplus",),
 }
