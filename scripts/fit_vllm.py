@@ -38,7 +38,9 @@ GPUS = {
 }
 # The products' fp8_block rows have a floor of 55 to 150 us, the host's time to launch them.
 PRECISIONS = {"bfloat16": "bfloat16", "fp8": "fp8", "nvfp4": "nvfp4"}
-EXPERTS = PRECISIONS | {"int4_wo": "int4", "w4a16_mxfp4": "mxfp4"}
+# vLLM's own fp8 experts are the fp8_block rows. The fp8 rows are of ModelOpt's checkpoints.
+EXPERTS = {"bfloat16": "bfloat16", "nvfp4": "nvfp4", "fp8_block": "fp8"}
+EXPERTS |= {"int4_wo": "int4", "w4a16_mxfp4": "mxfp4"}
 MOST_SAMPLES = 6000  # of a class
 LEAST_SIDE = 128  # of a matrix
 

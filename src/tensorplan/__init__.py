@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorplan.api.custom import register_op
     from tensorplan.api.diffs import Diff, diff
     from tensorplan.api.estimates import OpCost, estimate_op
+    from tensorplan.api.llm import Generation, llm
     from tensorplan.api.models import load, save
     from tensorplan.api.optimization import Optimization, optimize
     from tensorplan.api.partitioning import Partition, partition
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tensorplan.cost.device import Device
     from tensorplan.errors import TensorplanError, TensorplanWarning
     from tensorplan.ir import Model
+    from tensorplan.report.llm import GenerationCase, MeasuredGeneration
     from tensorplan.results import (
         Case,
         Change,
@@ -48,7 +50,10 @@ __all__ = [
     "Diff",
     "Fallback",
     "Formula",
+    "Generation",
+    "GenerationCase",
     "Measured",
+    "MeasuredGeneration",
     "Model",
     "NodeFigures",
     "OpCost",
@@ -70,6 +75,7 @@ __all__ = [
     "diff",
     "estimate_op",
     "infer",
+    "llm",
     "load",
     "optimize",
     "partition",
@@ -85,6 +91,7 @@ _MODULES = {
     "api.custom": ("register_op",),
     "api.diffs": ("Diff", "diff"),
     "api.estimates": ("OpCost", "estimate_op"),
+    "api.llm": ("Generation", "llm"),
     "api.models": ("load", "save"),
     "api.optimization": ("Optimization", "optimize"),
     "api.partitioning": ("Partition", "partition"),
@@ -96,6 +103,7 @@ _MODULES = {
     "cost.device": ("Device",),
     "errors": ("TensorplanError", "TensorplanWarning"),
     "ir": ("Model",),
+    "report.llm": ("GenerationCase", "MeasuredGeneration"),
     "results": (
         "Case",
         "Change",

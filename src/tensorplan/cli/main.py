@@ -18,6 +18,7 @@ _COMMANDS = (
     "demo",
     "shapes",
     "analyze",
+    "llm",
     "optimize",
     "partition",
     "run",
