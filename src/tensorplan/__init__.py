@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tensorplan.api.estimates import OpCost, estimate_op
     from tensorplan.api.extraction import Extraction, extract
     from tensorplan.api.memory import MemoryPlan, memory
+    from tensorplan.api.llm import Generation, llm
     from tensorplan.api.models import load, save
     from tensorplan.api.optimization import Optimization, optimize
     from tensorplan.api.partitioning import Partition, partition
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from tensorplan.ir import Model
     from tensorplan.report.tuning import TriedCandidate, WideLayer
     from tensorplan.report.memory import PlacedTensor
+    from tensorplan.report.llm import GenerationCase, MeasuredGeneration
     from tensorplan.results import (
         Case,
         Change,
@@ -55,8 +57,11 @@ __all__ = [
     "Extraction",
     "Fallback",
     "Formula",
+    "Generation",
+    "GenerationCase",
     "Measured",
     "MemoryPlan",
+    "MeasuredGeneration",
     "Model",
     "NodeFigures",
     "OpCost",
@@ -84,6 +89,7 @@ __all__ = [
     "estimate_op",
     "extract",
     "infer",
+    "llm",
     "load",
     "memory",
     "optimize",
@@ -103,6 +109,7 @@ _MODULES = {
     "api.estimates": ("OpCost", "estimate_op"),
     "api.extraction": ("Extraction", "extract"),
     "api.memory": ("MemoryPlan", "memory"),
+    "api.llm": ("Generation", "llm"),
     "api.models": ("load", "save"),
     "api.optimization": ("Optimization", "optimize"),
     "api.partitioning": ("Partition", "partition"),
@@ -118,6 +125,7 @@ _MODULES = {
     "errors": ("TensorplanError", "TensorplanWarning"),
     "ir": ("Model",),
     "report.memory": ("PlacedTensor",),
+    "report.llm": ("GenerationCase", "MeasuredGeneration"),
     "results": (
         "Case",
         "Change",
