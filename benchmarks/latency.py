@@ -1,4 +1,6 @@
-"""Predicted beside measured latency, after a fresh calibration: [onnxruntime] [litert]
+"""Predicted beside measured latency, in the order in which people work: calibrate, then run.
+
+    python -m benchmarks.latency [onnxruntime] [openvino] [litert]
 
 Models that are not on disk are left out; see docs/development.md.
 """
@@ -20,13 +22,12 @@ from benchmarks.harness import print_table
 from corpus import others
 from tensorplan.cost.host import host_cpu
 from tensorplan.inference import Pins
-from tensorplan.runtime.backends import Options, open_file
-from tensorplan.runtime.calibration.machine import TIMING_SHARE
+from tensorplan.runtime.backends import Options, RunError, open_file
 from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.stopwatch import default_threads, run_times_ns
 
-SUFFIXES = {"onnxruntime": ".onnx", "litert": ".tflite"}
-PASSES = {"onnxruntime": 5, "litert": 11}  # over all the models
+SUFFIXES = {"onnxruntime": ".onnx", "openvino": ".onnx", "litert": ".tflite"}
+PASSES = 3  # over all the models
 OTHER_SIZES = {
     "minilm": [(1, 16), (8, 64), (1, 512)],
     "minilm-int8": [(4, 32)],
@@ -62,28 +63,26 @@ def cases(suffix: str) -> Iterator[Case]:
                 yield Case(group, name, others.path_of(name), shapes, {})
 
 
-def measured_ms(case: Case, threads: int) -> float:
+def measured_ms(case: Case, backend: str) -> float:
     model = tensorplan.load(case.path)
     feeds = seeded_feeds(model, Pins(case.shapes, {}, case.values))
-    call = partial(open_file(model, case.path, options=Options(threads)), feeds)
+    call = partial(open_file(model, case.path, backend, Options(default_threads(backend))), feeds)
     return median(run_times_ns(call, 0.3, 3)) / 1e6
 
 
-def calibrate_and_measure(backend: str, found: list[Case]):
-    """Models are timed between the probes, since a shared machine's pace drifts within minutes."""
-    times, turns = [], found * PASSES[backend]
-
-    def catch_up(step: str, done: float) -> None:
-        due = len(turns) if step == "fitting" else int(len(turns) * done / TIMING_SHARE)
-        times.extend(measured_ms(c, default_threads(backend)) for c in turns[len(times) : due])
-
-    device = tensorplan.calibrate(backend, progress=catch_up).device
-    return device, [times[first :: len(found)] for first in range(len(found))]
+def runs(case: Case, backend: str) -> bool:
+    try:
+        return case.path.exists() and measured_ms(case, backend) > 0
+    except RunError as error:
+        print(f"{case.name} is left out: {error}"[:200])
+        return False
 
 
 def compare(backend: str) -> None:
-    found = [case for case in cases(SUFFIXES[backend]) if case.path.exists()]
-    device, measurements = calibrate_and_measure(backend, found)
+    device = tensorplan.calibrate(backend).device
+    found = [case for case in cases(SUFFIXES[backend]) if runs(case, backend)]
+    passes = [[measured_ms(case, backend) for case in found] for _ in range(PASSES)]
+    measurements = zip(*passes, strict=True)
     runtime = device.calibration.runtime
     print(f"{runtime.hardware}, {runtime}, noise {runtime.noise:.1%}\n")
 

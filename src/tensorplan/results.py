@@ -106,6 +106,7 @@ class NodeFigures:
     runs: Amount
     inaccurate: bool
     uncalibrated: bool
+    measured_ms: float | None  # None unless the model was run and its nodes were timed
 
 
 @dataclass(frozen=True)

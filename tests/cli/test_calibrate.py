@@ -17,24 +17,24 @@ from tests import oracle
 BACKENDS = ["onnxruntime", "litert"]
 
 
-def saved_pacer(backend, folder):
+def saved_reference(backend, folder):
     model = suite_for(backend).reference_model()
     tensorplan.save(model, path := folder / f"model{model.dialect.suffix}")
     return path
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", [*BACKENDS, "openvino"])
 def test_every_kind_of_probe_runs(backend):
     random = Random(0)
     for probe in dict.fromkeys(suite_for(backend).kinds):
         model = probe.drawn(random).model
-        with opened(model, options=Options(1)) as session:
+        with opened(model, backend, Options(1)) as session:
             assert len(session(seeded_feeds(model))) == len(model.graph.outputs)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_profile_becomes_the_default_on_this_machine_alone(backend, cli, tmp_path, monkeypatch):
-    model, copy = saved_pacer(backend, tmp_path), tmp_path / "mine.toml"
+    model, copy = saved_reference(backend, tmp_path), tmp_path / "mine.toml"
     assert cli("analyze", model, "--json").json["device"]["method"] == "roofline"
 
     monkeypatch.setattr(calibration, "NOISY", -1)
@@ -61,6 +61,15 @@ def test_the_profile_becomes_the_default_on_this_machine_alone(backend, cli, tmp
     )
 
 
+def test_openvinos_profile_is_a_device_and_no_formats_default(cli, tmp_path):
+    model = saved_reference("openvino", tmp_path)
+    result = cli("calibrate", "--backend", "openvino", "--threads", 1, "--seconds", 2)
+    assert "--device cpu-openvino" in result.out
+    assert cli("analyze", model, "--json").json["device"]["method"] == "roofline"
+    found = cli("analyze", model, "--device", "cpu-openvino", "--measure", "--json").json
+    assert (found["device"]["method"], found["measured"]["runtime"]) == ("calibrated", "openvino")
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -79,7 +88,7 @@ def test_bad_usage_is_refused_before_any_timing(arguments, cause, cli):
 
 def test_partition_times_both_sides_by_their_profiles(tmp_path):
     (toy := tmp_path / "toy.toml").write_text('name = "toy"\nops = ["Conv"]\ndevice = "h100-eager"')
-    model = saved_pacer("onnxruntime", tmp_path)
+    model = saved_reference("onnxruntime", tmp_path)
     plan = tensorplan.partition(model, toy, host="p4-eager")
     alone = tensorplan.analyze(model, device="p4-eager").totals.latency_ms
     assert plan.latency_ms.host_only == pytest.approx(alone)
@@ -94,6 +103,7 @@ def test_measured_op_types_add_up_to_the_total():
     times = [times["measured_ms"] or 0 for times in measured.op_types.values()]
     assert sum(times) == pytest.approx(measured.latency_ms)
     assert all(measured.op_types["Conv"].values())
+    assert sum(node.measured_ms for node in analysis.nodes) == pytest.approx(measured.latency_ms)
     assert all("Measured" in page for page in (str(analysis), analysis.to_html()))
 
 

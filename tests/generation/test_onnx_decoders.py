@@ -83,7 +83,7 @@ def test_calibration_times_a_decoders_kernels(phase, classes):
         (0, 3e6),
     )
     probes = [kind.drawn(Random(seed)) for seed in range(3)]
-    found = time_probes(probes, probes[0].model, Options(1), 3600, lambda _: None)
+    found = time_probes(probes, probes[0].model, "onnxruntime", Options(1), 3600, lambda _: None)
     assert (len(found.timings), found.refusals) == (3, [])
     rules = built_in_rules("onnxruntime")
     assert classes <= {kernel.key for probe in probes for kernel in probe_features(probe, rules, 1)}

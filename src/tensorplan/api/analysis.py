@@ -88,6 +88,6 @@ def analyze(
         totals=totals_of(summary),
         coverage=coverage_of(summary),
         measured=measured_figures(costs, measured) if measured else None,
-        _nodes=Deferred(node_figures, costs),
+        _nodes=Deferred(node_figures, costs, measured),
         _html=Deferred(analysis_html, costs, measured),
     )

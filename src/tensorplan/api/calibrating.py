@@ -15,6 +15,7 @@ from tensorplan.errors import UsageError, blaming, no_such, warn
 from tensorplan.limits import CALIBRATION_SECONDS, MAX_THREADS
 from tensorplan.report.calibration import calibration_document, calibration_page
 from tensorplan.report.text import plural
+from tensorplan.runtime.backends import own_backend
 from tensorplan.runtime.calibration.gpus import fitted_gpu
 from tensorplan.runtime.calibration.machine import calibrated_host
 from tensorplan.runtime.calibration.suites import suite_for
@@ -46,6 +47,7 @@ def calibrate(
 ) -> Profile:
     """Times made-up models in a runtime, and keeps the profile as this machine's default.
 
+    OpenVINO is no format's default, so its profile is kept as the device `cpu-openvino`.
     `threads` is by default what the runtime would use. `output` gets a copy of the profile.
     `progress` is called with the step at hand and the share that is done.
     """
@@ -58,7 +60,8 @@ def calibrate(
         None if threads is None else whole_number("threads", threads),
         suite_for(backend),
     )
-    default = own_profile(suite.blank.dialect.name)
+    is_own = suite.backend == own_backend(suite.blank)
+    default = own_profile(suite.blank.dialect.name if is_own else suite.backend)
     files = [default, *([Path(output).expanduser()] if output else [])]
     check_writable(*files)
 
@@ -73,6 +76,8 @@ def calibrate(
             "Predictions will be rough; close other programs and calibrate again"
         )
     use = f"analyze and partition now use it for {suite.blank.dialect.suffix} models."
+    if not is_own:
+        use = f"Use it with --device {default.stem}"
     return _profile(device, len(found.timings), files, use)
 
 

@@ -56,16 +56,17 @@ def analysis_document(costs: Costs, measured: Measurement | None) -> Json:
         symbols=symbol_table(summary.symbols),
         **summary_fields(summary),
         op_types={op: {"nodes": s.nodes, **sum_fields(s)} for op, s in costs.by_op.items()},
-        nodes=list(map(as_json, node_figures(costs))),
+        nodes=list(map(as_json, node_figures(costs, measured))),
         stages=stage_fields(costs),
         measured=measured and as_json(measured_figures(costs, measured)),
     )
 
 
-def node_figures(costs: Costs) -> list[NodeFigures]:
+def node_figures(costs: Costs, measured: Measurement | None) -> list[NodeFigures]:
     shown = cache(amount)  # large models repeat a few formulas
+    timed = best_known(costs, measured)
 
-    def figures(entry: NodeCost) -> NodeFigures:
+    def figures(entry: NodeCost, as_timed: NodeCost) -> NodeFigures:
         instance, own = entry.instance, CostTotals.of_one(entry)
         return NodeFigures(
             instance.name,
@@ -78,9 +79,10 @@ def node_figures(costs: Costs) -> list[NodeFigures]:
             shown(instance.runs),
             instance.inaccurate,
             entry.is_uncalibrated,
+            None if timed is costs else milliseconds(CostTotals.of_one(as_timed).latency_ns),
         )
 
-    return list(map(figures, costs.lines))
+    return list(map(figures, costs.lines, timed.lines))
 
 
 def analysis_page(costs: Costs, measured: Measurement | None) -> Group:

@@ -34,8 +34,9 @@ def calibrated_host(
         on_progress("timing probes", done * TIMING_SHARE)
 
     threads = threads or default_threads(suite.backend)
+    probes, reference = suite.probes(), suite.reference_model()
     found = time_probes(
-        suite.probes(), suite.reference_model(), Options(threads), seconds * TIMING_SHARE, report
+        probes, reference, suite.backend, Options(threads), seconds * TIMING_SHARE, report
     )
     if len(found.refusals) > len(found.timings):
         raise found.refusals[0]
@@ -74,8 +75,8 @@ def _channel_block(suite: ProbeSuite) -> int | None:
 
 
 def _version(backend: str) -> str:
-    if backend == "litert":
-        return version("ai-edge-litert")
+    if backend != "onnxruntime":
+        return version({"litert": "ai-edge-litert"}.get(backend, backend))
     import onnxruntime  # whose package has a name for each accelerator
 
     return str(onnxruntime.__version__)

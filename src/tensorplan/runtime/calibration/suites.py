@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.metadata import version
 from itertools import count
 from random import Random
 from typing import Any, NamedTuple
@@ -162,6 +163,23 @@ def _onnxruntime_suite() -> ProbeSuite:
     return suite
 
 
+def _openvino_suite() -> ProbeSuite:
+    from tensorplan.runtime.calibration import onnx_probes as probes
+    from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder, blank_model
+
+    with needing("openvino", "calibrating OpenVINO"):
+        version("openvino")
+    suite = _common_suite("openvino", blank_model(), OnnxGraphBuilder)
+    add = partial(suite.add, OnnxGraphBuilder)
+    add(probes.signal_convolutions, 6)
+    add(probes.channel_norms, 2, each="BatchNormalization InstanceNormalization")
+    add(streams.unary, 1, each="erf hard_sigmoid softplus reciprocal")
+    add(probes.conversion, 1, each="cast swish logic cumulative_sum arg_reduce across")
+    add(probes.rms_norm, 1)
+    add(probes.recurrence, 2)
+    return suite
+
+
 def _litert_suite() -> ProbeSuite:
     with needing("tflite", "calibrating LiteRT"):
         from tensorplan.formats.tflite.blank import blank_model
@@ -183,7 +201,7 @@ def _litert_suite() -> ProbeSuite:
     return suite
 
 
-_SUITES = {"onnxruntime": _onnxruntime_suite, "litert": _litert_suite}
+_SUITES = {"onnxruntime": _onnxruntime_suite, "openvino": _openvino_suite, "litert": _litert_suite}
 
 
 def suite_for(backend: str) -> ProbeSuite:

@@ -15,7 +15,7 @@ from tensorplan.runtime.feeds import seeded_feeds
 from tensorplan.runtime.stopwatch import run_times_ns, spread
 
 _PROBE_S, _PROBE_RUNS = 0.008, 3
-_CHECKS = 60  # of the pace, in the whole time_probes
+_CHECKS = 60  # how often the reference model is timed
 
 
 @dataclass
@@ -32,6 +32,7 @@ class ProbeTimings:
 def time_probes(
     probes: Iterable[Inference],
     reference_model: Model,
+    backend: str,
     options: Options,
     seconds: float,
     on_progress: Callable[[float], None],
@@ -45,9 +46,10 @@ def time_probes(
         on_progress(done)
         start += monotonic() - now
         if len(found.reference_ns) <= done * _CHECKS:
-            found.reference_ns.append(time_ns(reference_model, options))
+            found.reference_ns.append(time_ns(reference_model, backend, options))
         try:
-            found.timings.append((probe, time_ns(probe.model, options, _in_place(probe))))
+            ns = time_ns(probe.model, backend, options, _in_place(probe))
+            found.timings.append((probe, ns))
         except RunError as error:  # runtimes differ in their ops, from one version to the next
             found.refusals.append(error)
     return found
@@ -64,12 +66,14 @@ def _in_place(probe: Inference) -> dict[str, str]:
     return shared
 
 
-def time_ns(model: Model, options: Options, shared: Mapping[str, str] | None = None) -> float:
-    """Each has a new session: an idle one's threads would spin, and slow the next."""
+def time_ns(
+    model: Model, backend: str, options: Options, shared: Mapping[str, str] | None = None
+) -> float:
+    """Times a model in a new session: an idle one's threads would spin, and slow the next."""
     feeds = seeded_feeds(model)
     if shared:
         return _time_in_place_ns(model, options, feeds, shared)
-    with opened(model, options=options) as session:
+    with opened(model, backend, options) as session:
         return median(run_times_ns(lambda: session(feeds), _PROBE_S, _PROBE_RUNS))
 
 
