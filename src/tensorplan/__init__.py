@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from tensorplan.api.diffs import Diff, diff
     from tensorplan.api.estimates import OpCost, estimate_op
     from tensorplan.api.extraction import Extraction, extract
-    from tensorplan.api.memory import MemoryPlan, memory
     from tensorplan.api.llm import Generation, llm
+    from tensorplan.api.memory import MemoryPlan, memory
     from tensorplan.api.models import load, save
     from tensorplan.api.optimization import Optimization, optimize
     from tensorplan.api.partitioning import Partition, partition
@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from tensorplan.cost.device import Device
     from tensorplan.errors import TensorplanError, TensorplanWarning
     from tensorplan.ir import Model
-    from tensorplan.report.tuning import TriedCandidate, WideLayer
-    from tensorplan.report.memory import PlacedTensor
     from tensorplan.report.llm import GenerationCase, MeasuredGeneration
+    from tensorplan.report.memory import PlacedTensor
+    from tensorplan.report.tuning import TriedCandidate, WideLayer
     from tensorplan.results import (
         Case,
         Change,
@@ -60,8 +60,8 @@ __all__ = [
     "Generation",
     "GenerationCase",
     "Measured",
-    "MemoryPlan",
     "MeasuredGeneration",
+    "MemoryPlan",
     "Model",
     "NodeFigures",
     "OpCost",

@@ -13,7 +13,9 @@ _OF_MACHINE = ("backend", "threads", "seconds")
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write the profile here too")
     machine = parser.add_argument_group("this machine (the profile becomes its default)")
-    machine.add_argument("--backend", metavar="B", help="onnxruntime (the default), openvino or litert")
+    machine.add_argument(
+        "--backend", metavar="B", help="onnxruntime (the default), openvino or litert"
+    )
     machine.add_argument(
         "--threads",
         metavar="N",
