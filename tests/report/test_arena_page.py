@@ -3,24 +3,25 @@
 import tensorplan
 from tests import oracle
 from tests.arena.random_models import small_mobilenet
-from tests.report.test_html import browser, column, show  # noqa: F401
+from tests.report.pages import column
 
 
-def test_each_tensor_is_drawn_before_and_after(show, tmp_path):  # noqa: F811
+def test_each_tensor_is_drawn_before_and_after(show, tmp_path):
     path = small_mobilenet(tmp_path / "model.tflite")
     memory = tensorplan.memory(path, max_ram=26_000, output=tmp_path / "small.tflite")
     page = show(memory)
+    page.wait_for_selector("#arena1 .tensor")
     assert page.locator("#arena0 .tensor").count() == len(tensorplan.memory(path).tensors)
     assert page.locator("#arena1 .tensor").count() == len(memory.tensors)
     assert f"{memory.arena_bytes:,} bytes" in page.inner_text("#arena1 h2")
-    assert column(page, "peak", 1) == memory.to_dict()["peak"]["tensors"][:10]
+    assert column(page, "peak", "Tensor") == memory.to_dict()["peak"]["tensors"][:10]
     page.locator("#arena0 .tensor").first.hover()
     assert "27,648 bytes at 0" in page.inner_text("#tip")
 
 
-def test_a_tensors_name_stays_text(show):  # noqa: F811
+def test_a_tensors_name_stays_text(show):
     name = "</script><img src=x>"
     page = show(
         tensorplan.memory(oracle.model(f'g (float[4] x) => ("{name}") {{ "{name}" = Relu (x) }}'))
     )
-    assert column(page, "tensors", 1) == ["x", name]
+    assert column(page, "tensors", "Tensor") == ["x", name]

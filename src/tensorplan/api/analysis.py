@@ -7,7 +7,7 @@ from typing import TypeAlias
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.budgeting import limit_breaches, limits_of, settle_memory
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import BudgetedResult, Deferred, result
+from tensorplan.api.result import BudgetedResult, Deferred, PagedResult, result
 from tensorplan.cost.budget import Budget
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import costs_of
@@ -28,14 +28,13 @@ DeviceSource: TypeAlias = Device | str | PathLike[str] | None
 
 
 @result
-class Analysis(BudgetedResult):
+class Analysis(PagedResult, BudgetedResult):
     """A model's work, memory and time. Each attribute is that field of `analyze --json`."""
 
     totals: Totals
     coverage: Coverage
     measured: Measured | None  # None unless the model was run
     _nodes: Deferred[list[NodeFigures]]
-    _html: Deferred[str]
 
     @cached_property
     def nodes(self) -> list[NodeFigures]:
@@ -44,10 +43,6 @@ class Analysis(BudgetedResult):
     def to_csv(self) -> str:
         """A row for each node."""
         return as_csv(list(map(as_json, self.nodes)))
-
-    def to_html(self) -> str:
-        """The report as a page that works offline."""
-        return self._html()
 
 
 def analyze(

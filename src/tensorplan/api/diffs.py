@@ -8,7 +8,7 @@ from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.budgeting import settle_memory
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import BudgetedResult, Deferred, result
+from tensorplan.api.result import BudgetedResult, Deferred, PagedResult, result
 from tensorplan.cost.budget import Budget
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.costs import costs_of
@@ -18,6 +18,7 @@ from tensorplan.inference import Inference, Pins, infer
 from tensorplan.inference.resizing import resized
 from tensorplan.ir import Model
 from tensorplan.report.diff import Side, change_of, diff_document, diff_page
+from tensorplan.report.html.diff import diff_html
 from tensorplan.report.summary import breaches_text
 from tensorplan.results import Change
 
@@ -25,7 +26,7 @@ _T = TypeVar("_T")
 
 
 @result
-class Diff(BudgetedResult):
+class Diff(PagedResult, BudgetedResult):
     """How a second model's costs and interface differ from a first's. Budgets are the second's."""
 
     change: Change
@@ -55,13 +56,13 @@ def diff(
         symbols = {name: None for inference in inferences for name in inference.table.by_name}
         if unknown := [name for name in pins.dim_names() if name not in symbols]:
             raise no_such("dim", unknown[0], symbols)
-        first, second = (
-            Side.of(costs_of(each, find_device(device, each.model))) for each in inferences
-        )
+        costs = [costs_of(each, find_device(device, each.model)) for each in inferences]
+        first, second = map(Side.of, costs)
     budget, breaches = settle_memory(models[1], _own_pins(inferences[1]), budget, device)
     return Diff(
         Deferred(diff_document, first, second),
         Deferred(diff_page, first, second),
+        _html=Deferred(diff_html, *costs),
         over_budget=breaches_text(second.summary, budget, second.origin) + breaches,
         change=change_of(first, second),
     )

@@ -11,7 +11,7 @@ import psutil
 from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import several, whole_number
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import BudgetedResult, Deferred, result
+from tensorplan.api.result import BudgetedResult, Deferred, PagedResult, result
 from tensorplan.cost.catalog import find_device
 from tensorplan.cost.device import Device, is_number
 from tensorplan.errors import LimitError, UsageError, blaming, no_such, option
@@ -21,6 +21,7 @@ from tensorplan.heap import gc_paused
 from tensorplan.ir import Model
 from tensorplan.limits import MAX_SEARCHED_SIZE, MAX_SWEEP_CASES
 from tensorplan.report import text
+from tensorplan.report.html.llm import llm_html
 from tensorplan.report.llm import (
     GenerationCase,
     MeasuredGeneration,
@@ -38,7 +39,7 @@ _SEARCHED = {"batch": "batch", "context": "prompt"}
 
 
 @result
-class Generation(BudgetedResult, GenerationCase):
+class Generation(PagedResult, BudgetedResult, GenerationCase):
     """The memory and speed of generating. Each attribute is that field of `llm --json`.
 
     After a sweep, those of a single case are the first's.
@@ -102,6 +103,7 @@ def llm(
         **vars(cases[0]),
         _document=Deferred(llm_document, loaded.origin, cases, run),
         _page=Deferred(llm_page, estimates, run),
+        _html=Deferred(llm_html, estimates, run),
         over_budget=[
             _breach(c, max_memory) for c in cases if max_memory and c.memory_bytes > max_memory
         ],

@@ -8,7 +8,7 @@ from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.budgeting import POINTER_BITS, check_decidable, limits_of, sizer_for
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import BudgetedResult, Deferred, result
+from tensorplan.api.result import BudgetedResult, Deferred, PagedResult, result
 from tensorplan.arena.largest_input import largest_input
 from tensorplan.arena.sizing import ArenaPlan, Sizer
 from tensorplan.cost.catalog import find_device
@@ -43,7 +43,7 @@ NOMINAL_CORE = Device(
 
 
 @result
-class MemoryPlan(BudgetedResult):
+class MemoryPlan(PagedResult, BudgetedResult):
     """A model's arena and flash. Each attribute is that field of `memory --json`."""
 
     arena_bytes: int
@@ -58,15 +58,10 @@ class MemoryPlan(BudgetedResult):
     ops: list[str] | None  # to register
     missing_kernels: list[str] | None
     _tensors: Deferred[dict[str, PlacedTensor]]
-    _html: Deferred[str]
 
     @cached_property
     def tensors(self) -> dict[str, PlacedTensor]:
         return self._tensors()
-
-    def to_html(self) -> str:
-        """The arena, drawn on a page that works offline."""
-        return self._html()
 
 
 def memory(

@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorplan.api.analysis import DeviceSource
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, by_name, pins_of
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import Deferred, Result, Transient, result
+from tensorplan.api.result import Deferred, PagedResult, Transient, result
 from tensorplan.cost.catalog import find_device
 from tensorplan.errors import UsageError, blaming, option
 from tensorplan.formats.footprint import require_weights
@@ -28,7 +28,7 @@ from tensorplan.runtime.offloading import Request, plan_for
 
 
 @result
-class Partition(Result):
+class Partition(PagedResult):
     """A plan for a model on a delegate. Each attribute is that field of `partition --json`."""
 
     pieces: list[Piece]
@@ -36,7 +36,6 @@ class Partition(Result):
     latency_ms: PlanLatency
     break_even_speedup: float | None  # over the host, that the delegate needs in order to pay
     confirmed_by: str | None  # the compiler that has compiled each delegated piece whole
-    _html: Deferred[str]
     _plan: Transient[Plan]
     _whole: Transient[Model]
 
@@ -47,10 +46,6 @@ class Partition(Result):
             require_weights(whole_model(self))
         with blaming(folder), gc_paused():
             write_plan(self._plan(), self.to_dict(), Path(folder).expanduser())
-
-    def to_html(self) -> str:
-        """The report as a page that works offline."""
-        return self._html()
 
 
 def whole_model(partition: Partition) -> Model:

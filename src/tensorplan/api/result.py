@@ -80,6 +80,15 @@ class Result:
 
 
 @result
+class PagedResult(Result):
+    _html: Deferred[str]
+
+    def to_html(self) -> str:
+        """The report as a page that works offline."""
+        return self._html()
+
+
+@result
 class BudgetedResult(Result):
     over_budget: list[str]  # a sentence for each limit that is broken
 

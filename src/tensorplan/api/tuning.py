@@ -21,13 +21,14 @@ from tensorplan.api.arguments import (
     whole_number,
 )
 from tensorplan.api.models import ModelSource, load
-from tensorplan.api.result import Deferred, Result, Transient, result
+from tensorplan.api.result import Deferred, PagedResult, Transient, result
 from tensorplan.cost.device import is_number
 from tensorplan.errors import UsageError, blaming, no_such, option
 from tensorplan.formats.footprint import require_weights
 from tensorplan.ir import Model
 from tensorplan.ops.datasets import is_pipeline
 from tensorplan.placement.folder import check_writable, write_folder
+from tensorplan.report.html.tuning import tuning_html
 from tensorplan.report.terminal import progress
 from tensorplan.report.tuning import (
     TriedCandidate,
@@ -55,7 +56,7 @@ class _Chosen(NamedTuple):
 
 
 @result
-class Tuning(Result):
+class Tuning(PagedResult):
     """The best way that was found to run a model here, and all that were tried."""
 
     speedup: float  # over the original, in its own runtime
@@ -131,6 +132,7 @@ def tune(
     tuning = Tuning(
         Deferred(deepcopy, document),
         Deferred(tuning_page, document, folder),
+        _html=Deferred(tuning_html, document, folder),
         speedup=document["speedup"],
         error=document["error"],
         latency_ms=document["latency_ms"],

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorplan
 from tensorplan.cli.budgets import add_budget_options, add_limit_options, budget, enforce, limits
-from tensorplan.cli.exports import export_csv, export_html
+from tensorplan.cli.exports import add_html_option, export_csv, export_html
 from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
 from tensorplan.errors import UsageError, option
 from tensorplan.heap import gc_paused
@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--measure", action="store_true", help="also run the model here, and time it"
     )
-    parser.add_argument("--html", metavar="FILE", help="write the report as a page")
+    add_html_option(parser)
     parser.add_argument("--csv", metavar="FILE", help="write a row for each node, or swept case")
     parser.add_argument(
         "--largest", metavar="DIM", help="find the largest size of a dim that keeps the budgets"
@@ -57,8 +57,7 @@ def _analyze(
         analysis = tensorplan.analyze(
             model, device=devices[0], measure=arguments.measure, **limits(arguments), **options
         )
-        if arguments.html:
-            export_html(analysis.to_html(), arguments.html)
+        export_html(analysis, arguments.html)
     return analysis
 
 

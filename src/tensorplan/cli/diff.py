@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import tensorplan
 from tensorplan.cli.budgets import add_budget_options, budget, enforce
+from tensorplan.cli.exports import add_html_option, export_html
 from tensorplan.cli.options import add_input_options, pins, print_result, working
 
 
@@ -13,6 +14,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--device", metavar="D", help="a name from `devices`, or a profile (default: this machine)"
     )
+    add_html_option(parser)
     add_input_options(parser)
     add_budget_options(parser, "exit 1 if B exceeds one")
 
@@ -23,6 +25,7 @@ def run(arguments: Namespace) -> int:
         diff = tensorplan.diff(
             a, b, device=arguments.device, **budget(arguments), **pins(arguments)
         )
+        export_html(diff, arguments.html)
     print_result(diff, arguments)
     enforce(diff.over_budget)
     return 0

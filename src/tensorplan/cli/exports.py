@@ -1,13 +1,32 @@
 """Writing a report to the file that a flag names."""
 
+from argparse import ArgumentParser
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorplan.errors import blaming
 from tensorplan.files import check_replaceable, write_atomically
 
+if TYPE_CHECKING:
+    from tensorplan.api.result import PagedResult
 
-def export_html(page: str, target: str) -> None:
-    _export(page.encode(), target, ".html", ".htm")
+_PAGE_SUFFIXES = ".html", ".htm"
+
+
+def add_html_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--html", metavar="FILE", help="write the report as a page")
+
+
+def export_html(result: "PagedResult", target: str | None) -> None:
+    if target:
+        _export(result.to_html().encode(), target, *_PAGE_SUFFIXES)
+
+
+def check_html(target: str | None) -> None:
+    """Refuses a page's path before long work, and not after it."""
+    if target:
+        with blaming(target):
+            check_replaceable(Path(target).expanduser(), *_PAGE_SUFFIXES)
 
 
 def export_csv(rows: str, target: str) -> None:

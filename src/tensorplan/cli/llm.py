@@ -4,7 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 import tensorplan
 from tensorplan.cli.budgets import byte_size, enforce
-from tensorplan.cli.exports import export_csv
+from tensorplan.cli.exports import add_html_option, export_csv, export_html
 from tensorplan.cli.options import print_result, working
 
 _SIZES = {
@@ -47,6 +47,7 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="also generate with an ONNX decoder here, and time it",
     )
+    add_html_option(parser)
     parser.add_argument("--csv", metavar="FILE", help="write a row for each case")
 
 
@@ -55,6 +56,7 @@ def run(arguments: Namespace) -> int:
     model = tensorplan.load(arguments.model)
     with working("generating" if arguments.measure else "analyzing"):
         generation = tensorplan.llm(model, **options)
+        export_html(generation, arguments.html)
     if arguments.csv:
         export_csv(generation.to_csv(), arguments.csv)
     print_result(generation, arguments)

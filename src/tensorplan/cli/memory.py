@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 import tensorplan
 from tensorplan.cli.budgets import add_limit_options, enforce, limits
-from tensorplan.cli.exports import export_html
+from tensorplan.cli.exports import add_html_option, export_html
 from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
 from tensorplan.heap import gc_paused
 
@@ -17,7 +17,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--pointer-bits", type=int, choices=(32, 64), default=32, help="of the target (default: 32)"
     )
-    parser.add_argument("--html", metavar="FILE", help="draw the arena on a page")
+    add_html_option(parser)
     parser.add_argument(
         "--device", metavar="D", help="to time the work that strips add (default: a nominal core)"
     )
@@ -40,8 +40,7 @@ def _run(arguments: Namespace) -> int:
             **limits(arguments),
             **pins(arguments),
         )
-        if arguments.html:
-            export_html(memory.to_html(), arguments.html)
+        export_html(memory, arguments.html)
     print_result(memory, arguments)
     enforce(memory.over_budget)
     return 0

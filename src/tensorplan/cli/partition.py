@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 import tensorplan
-from tensorplan.cli.exports import export_html
+from tensorplan.cli.exports import add_html_option, export_html
 from tensorplan.cli.options import (
     add_model_options,
     assignment,
@@ -53,7 +53,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--device", metavar="D", help="the profile of the delegate's device")
     parser.add_argument("--host", metavar="D", help="the profile of the host")
     parser.add_argument("-o", "--output", metavar="DIR", help="write the pieces and plan.json")
-    parser.add_argument("--html", metavar="FILE", help="write the report as a page")
+    add_html_option(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -74,7 +74,6 @@ def run(arguments: Namespace) -> int:
         )
         if arguments.output:
             plan.save(arguments.output)
-        if arguments.html:
-            export_html(plan.to_html(), arguments.html)
+        export_html(plan, arguments.html)
     print_result(plan, arguments)
     return 0

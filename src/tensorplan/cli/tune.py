@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 import tensorplan
+from tensorplan.cli.exports import add_html_option, check_html, export_html
 from tensorplan.cli.options import add_model_options, load_model, pins, print_result
 
 
@@ -32,6 +33,7 @@ def configure(parser: ArgumentParser) -> None:
         action="append",
         help="try only this engine; may be repeated (default: all that are installed)",
     )
+    add_html_option(parser)
 
 
 def _share(text: str) -> float:
@@ -45,5 +47,8 @@ def run(arguments: Namespace) -> int:
     keys = ("output", "max_error", "inputs", "goal", "threads", "seconds", "backends")
     given = {key: item for key in keys if (item := getattr(arguments, key)) is not None}
     sizes = {key: pins(arguments)[key] for key in ("shapes", "dims", "values")}
-    print_result(tensorplan.tune(load_model(arguments), **given, **sizes), arguments)
+    check_html(arguments.html)
+    tuning = tensorplan.tune(load_model(arguments), **given, **sizes)
+    export_html(tuning, arguments.html)
+    print_result(tuning, arguments)
     return 0

@@ -11,6 +11,7 @@ from functools import cache
 
 from tensorplan.analyses.liveness import Lifetime, lifetimes, live_bytes, local_peaks
 from tensorplan.cost.counting import least_bytes
+from tensorplan.inference.loops import LoopShapes
 from tensorplan.ir import ABSENT, UNKNOWN, Dim, Facts, Graph, Op, Value
 from tensorplan.ir.dims import largest_of, maximum, substitute, total
 from tensorplan.lowering import Kernel, Lowered
@@ -73,18 +74,34 @@ class BufferSizes:
         ]
 
     def inside(self, kernel: Kernel) -> Dim:
-        """A body's inputs are its caller's buffers, and so are its results, unless it is a loop."""
-        loop = self._inference.loops.get(kernel.frames[0].visits[kernel.origins[0]])
-        peaks = []
-        for body in kernel.bodies:
-            aliases = aliases_of(body)
-            buffers = lifetimes(body.nodes, (), body.outputs, aliases)
-            results = set() if loop else set(_owners(body.outputs, aliases))
-            peaks.append(self.peak(body, [b for b in buffers if b.value not in results])[0])
-        if loop:
+        """The most bytes that a kernel's bodies hold at once."""
+        peaks = [self.peak(body, self._own_buffers(kernel, body))[0] for body in kernel.bodies]
+        if loop := self._loop(kernel):
             ends = (0, maximum(loop.trips - 1, 0))
             peaks = [substitute(peak, {loop.index: trip}) for peak in peaks for trip in ends]
         return substitute(largest_of(peaks), self._inference.table.full_batches)
+
+    def alive_inside(self, kernel: Kernel) -> list[Value] | None:
+        """The buffers that make up `inside`, or None if their sizes change from trip to trip."""
+        most = self.inside(kernel)
+        for body in kernel.bodies:
+            peak, at = self.peak(body, buffers := self._own_buffers(kernel, body))
+            if peak == most and at is not None:
+                inner = kernels_of(body)[at]
+                deeper = self.alive_inside(inner) if inner.bodies else []
+                alive = [value for value, first, last in buffers if first <= at <= last]
+                return None if deeper is None else alive + deeper
+        return None if most else []
+
+    def _own_buffers(self, kernel: Kernel, body: Graph) -> list[Lifetime]:
+        """A body's inputs are its caller's buffers, and so are its results, unless it is a loop."""
+        aliases = aliases_of(body)
+        results = set() if self._loop(kernel) else set(_owners(body.outputs, aliases))
+        buffers = lifetimes(body.nodes, (), body.outputs, aliases)
+        return [buffer for buffer in buffers if buffer.value not in results]
+
+    def _loop(self, kernel: Kernel) -> LoopShapes | None:
+        return self._inference.loops.get(kernel.frames[0].visits[kernel.origins[0]])
 
 
 def aliases_of(graph: Graph) -> dict[Value, Value]:

@@ -167,11 +167,14 @@ def _rankings(costs: Costs) -> Iterator[list[RenderableType]]:
         shown = [text.shortened(text.count(summed.macs)), text.shortened(text.size(summed.bytes))]
         if not whole:
             return shown
-        share = "" if summed.latency_ns is None else f"{summed.latency_ns / whole:.0%}"
-        return [*shown, text.duration(summed.latency_ns), share, summed.bound or ""]
+        if summed.latency_ns is None or summed.unknown_shapes == summed.nodes:
+            return [*shown, "unknown", "", ""]
+        time = "at least " * bool(summed.unknown_shapes) + text.duration(summed.latency_ns)
+        return [*shown, time, f"{summed.latency_ns / whole:.0%}", summed.bound or ""]
 
     time = "Measured" if isinstance(costs.target.time, Profiled) else "Time"
-    headings = ["MACs", "Traffic", *([time, "Share", "Bound"] if whole else [])]
+    share = "Of counted" if costs.blocker else "Share"
+    headings = ["MACs", "Traffic", *([time, share, "Bound"] if whole else [])]
     ops = nlargest(_ROWS_SHOWN, costs.by_op.items(), lambda e: weight(e[1].latency_ns, e[1].ops))
     yield [
         table(["Op type", "Nodes", *headings], ([op, f"{s.nodes:,}", *cells(s)] for op, s in ops))

@@ -66,13 +66,13 @@ def diff_document(a: Side, b: Side) -> Json:
 
     interface = [
         {"kind": kind, "name": name, "a": old and tensor(old), "b": new and tensor(new)}
-        for kind, name, old, new in _interface_changes(a, b)
+        for kind, name, old, new in interface_changes(a, b)
     ]
     return document(a=fields(a), b=fields(b), change=as_json(change_of(a, b)), interface=interface)
 
 
 def diff_page(a: Side, b: Side) -> Group:
-    ops, ends = list(_op_rows(a, b)), list(_interface_changes(a, b))
+    ops, ends = list(_op_rows(a, b)), list(interface_changes(a, b))
     by_op = table(["Op type", "Nodes in A", "In B", "Time in A", "In B"], ops[:_ROWS_SHOWN])
     more = left_out(len(ops), _ROWS_SHOWN, "other op type")
     interface = (
@@ -82,14 +82,14 @@ def diff_page(a: Side, b: Side) -> Group:
     more_ends = left_out(len(ends), _ROWS_SHOWN, "other tensor")
     return page(
         [facts([("A", a.origin), ("B", b.origin)])],
-        [table(["", "A", "B", "Change"], _total_rows(a.summary, b.summary))],
+        [table(["", "A", "B", "Change"], total_rows(a.summary, b.summary))],
         [by_op, *more] if ops else [line("No op type's cost differs.")],
         [table(["Interface", "A", "B"], interface, names=3), *more_ends] if ends else [],
         caveats(a.summary, b.summary),
     )
 
 
-def _total_rows(a: Summary, b: Summary) -> Iterator[list[str]]:
+def total_rows(a: Summary, b: Summary) -> Iterator[list[str]]:
     for measure in _MEASURES:
         old, new = measure.of(a), measure.of(b)
         cells = (text.shortened(measure.shown(dim)) for dim in (old, new))
@@ -125,7 +125,7 @@ def _op_rows(a: Side, b: Side) -> Iterator[list[str]]:
             yield [op, f"{old.nodes:,}", f"{new.nodes:,}", *times]
 
 
-def _interface_changes(a: Side, b: Side) -> Iterator[tuple[str, str, Fact | None, Fact | None]]:
+def interface_changes(a: Side, b: Side) -> Iterator[tuple[str, str, Fact | None, Fact | None]]:
     for key in {**a.interface, **b.interface}:
         old, new = a.interface.get(key), b.interface.get(key)
         if old != new:

@@ -179,12 +179,12 @@ def llm_page(estimates: Sequence[Estimate], run: MeasuredGeneration | None) -> G
     notes = dict.fromkeys(note for case in cases for note in case.notes)
     body: list[list[RenderableType]] = [[_sweep(cases)]]
     if len(cases) == 1:
-        body = [[facts(_memory(found, cases[0]))], [facts(_speed(found, cases[0], run))]]
+        body = [[facts(memory_facts(found, cases[0]))], [facts(speed_facts(found, cases[0], run))]]
     else:
         notes |= {f"{e.device.name}: {e.engine.description}": None for e in estimates}
     command = cases[0].vllm_command if len(cases) == 1 else None
     return page(
-        [line(title, "bold"), facts(_model(found.subject.decoder))],
+        [line(title, "bold"), facts(model_facts(found.subject.decoder))],
         *body,
         [line(f"Note: {note}.", "yellow") for note in notes],
         [line(part) for part in _continued(command)] if command else [],
@@ -199,7 +199,7 @@ def _continued(command: str) -> list[str]:
     return " ".join(words).splitlines()
 
 
-def _model(decoder: Decoder) -> Iterator[tuple[str, str]]:
+def model_facts(decoder: Decoder) -> Iterator[tuple[str, str]]:
     active = f", {text.count(decoder.active_parameters)} active" if decoder.experts else ""
     yield "Parameters", text.count(decoder.parameters) + active
     kinds = Counter(
@@ -213,7 +213,7 @@ def _model(decoder: Decoder) -> Iterator[tuple[str, str]]:
     yield "Layers", ", ".join(layers)
 
 
-def _memory(found: Estimate, case: GenerationCase) -> Iterator[tuple[str, str]]:
+def memory_facts(found: Estimate, case: GenerationCase) -> Iterator[tuple[str, str]]:
     device = f"{case.gpus} x {case.device}" if case.gpus > 1 else case.device
     tokens = f"{case.prompt:,} tokens in and {case.generate:,} out"
     yield "Workload", f"{text.plural(case.batch, 'request')} of {tokens}, on {device}"
@@ -246,7 +246,7 @@ def _verdict(found: Estimate, case: GenerationCase) -> str:
     return f": {'fits' if case.fits else 'does not fit'} in {text.size(case.capacity_bytes)}{share}"
 
 
-def _speed(
+def speed_facts(
     found: Estimate, case: GenerationCase, run: MeasuredGeneration | None
 ) -> Iterator[tuple[str, str]]:
     yield "First token", _time(found.speed.first_token)

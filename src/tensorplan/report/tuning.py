@@ -91,7 +91,7 @@ def tried_candidates(contest: Contest) -> list[TriedCandidate]:
 
 
 def wide_layers(outcome: Outcome) -> list[WideLayer]:
-    """The slowest first."""
+    """Lists the layers that keep float32, the slowest first."""
     if not (mixer := outcome.mixer):
         return []
     found = [
@@ -162,18 +162,29 @@ def _input(value: Value) -> Json:
 
 def tuning_page(report: Json, folder: str | None) -> Group:
     candidates = [TriedCandidate(**fields) for fields in report["candidates"]]
-    piece = report["pieces"][0]
-    usage = running_lines(Engine(**piece["engine"]), str(PurePath(folder or "DIR", piece["file"])))
+    usage = usage_lines(report, folder)
     return page(
-        [line(report["model"], "bold"), facts(_headlines(report, candidates))],
+        [line(report["model"], "bold"), facts(headlines(report, candidates))],
         _front(candidates),
         _wide([WideLayer(**fields) for fields in report["wide_layers"]]),
         [line("To run it without tensorplan:", "bold"), *(line(f"  {each}") for each in usage)],
-        list(_notes(report)),
+        list(advice(report)),
     )
 
 
-def _headlines(report: Json, candidates: list[TriedCandidate]) -> Iterator[tuple[str, str]]:
+def usage_lines(report: Json, folder: str | None) -> list[str]:
+    """The Python that runs the tuned model with its engine alone."""
+    piece = report["pieces"][0]
+    path = PurePath(folder or "DIR", piece["file"])
+    return list(running_lines(Engine(**piece["engine"]), str(path)))
+
+
+def layers_text(candidate: TriedCandidate) -> str:
+    counts = (f"{count} {name}" for name, count in candidate.precisions.items())
+    return " + ".join(counts) or "as they were"
+
+
+def headlines(report: Json, candidates: list[TriedCandidate]) -> Iterator[tuple[str, str]]:
     original, chosen = candidates[0], next(c for c in candidates if c.chosen)
     before, after = (text.duration(report[key] * 1e6) for key in ("original_ms", "latency_ms"))
     samples, threads = report["samples"], text.plural(chosen.engine["threads"], "thread")
@@ -205,8 +216,7 @@ def _size(candidate: TriedCandidate) -> str:
 
 def _front(candidates: list[TriedCandidate]) -> list[RenderableType]:
     def row(c: TriedCandidate) -> list[str]:
-        layers = " + ".join(f"{count} {name}" for name, count in c.precisions.items())
-        what = [c.form.rpartition(", ")[2], layers or "as they were"]
+        what = [c.form.rpartition(", ")[2], layers_text(c)]
         engine = f"{Engine(**c.engine)} x{c.engine['threads']}"
         if c.failure:
             return ["fails", engine, *what, "", "", ""]
@@ -242,7 +252,7 @@ def _wide(layers: list[WideLayer]) -> list[RenderableType]:
     )
 
 
-def _notes(report: Json) -> Iterator[Text]:
+def advice(report: Json) -> Iterator[Text]:
     given, asked, limit = report["samples"]["given"], report["max_error"], report["error_limit"]
     real = f"Give real ones with {option('inputs')}"
     if not report["repeatable"]:

@@ -1,107 +1,97 @@
 """The page of `analyze --html`."""
 
-from heapq import nlargest
+from collections.abc import Iterable
 
 from tensorplan.cost.costs import Costs, CostTotals, NodeCost
-from tensorplan.cost.counting import least_bytes
 from tensorplan.cost.device import matrix_peak
-from tensorplan.cost.instances import NodeInstance
 from tensorplan.cost.summary import summary_of
-from tensorplan.errors import printable
-from tensorplan.formats.scopes import scope_of
-from tensorplan.ir.dims import typical
-from tensorplan.lowering.graph import kernels_of, outermost
+from tensorplan.ir import Dim
+from tensorplan.lowering import Lowered
+from tensorplan.lowering.graph import Site
 from tensorplan.report.analysis import advice, coverage_text, headlines, inputs_text
 from tensorplan.report.documents import Json
-from tensorplan.report.html.page import html_page
+from tensorplan.report.html.graph import GraphData
+from tensorplan.report.html.liveness import liveness_data
+from tensorplan.report.html.page import formula_sizes, html_page
+from tensorplan.report.measurement import best_known
+from tensorplan.report.modules import modules_of, scope_of_instance
 from tensorplan.report.summary import sum_fields
 from tensorplan.runtime.measuring import Measurement
 
-_LIVE_TENSORS_SHOWN = 200
+_SCRIPTS = ("inspector", "modules", "plot", "roofline", "liveness", "analysis")
 
 
 def analysis_html(costs: Costs, measured: Measurement | None) -> str:
-    model, summary = costs.inference.model, summary_of(costs)
-    modules: dict[tuple[str, ...], int] = {}
+    model, summary, graph = costs.inference.model, summary_of(costs), GraphData()
+    timed = best_known(costs, measured)
+    modules, kernels = modules_of(timed), _kernels(costs.lowered)
+    innermost = {line.instance: at for at, module in enumerate(modules) for line in module.lines}
     nodes = [
-        _node(line) | {"module": modules.setdefault(_module(line.instance), len(modules))}
-        for line in costs.lines
+        graph.node(line.instance.name, line.instance.site)
+        | _figures(line)
+        | {"module": innermost[line.instance], **kernels.get(line.instance.site, {})}
+        for line in timed.lines
     ]
+    sums = [CostTotals.of(module.lines) for module in modules]
     data = {
-        "subtitle": f"{model.dialect.name} \u00b7 {printable(inputs_text(costs))}",
-        "headlines": [
-            [*map(printable, headline)] for headline in headlines(costs, summary, measured)
-        ],
-        "coverage": printable(coverage_text(costs)),
+        "subtitle": f"{model.dialect.name} \u00b7 {inputs_text(costs)}",
+        "headlines": list(headlines(costs, summary, measured)),
+        "coverage": coverage_text(costs),
         "notes": [str(note) for note in advice(costs, summary, measured)],
-        "isTimed": bool(costs.totals.latency_ns),
-        "modules": [[*map(printable, path)] for path in modules],
+        "isTimed": bool(timed.totals.latency_ns),
+        "timeLabel": "Time" if timed is costs else "Measured",
+        "modules": [
+            {"path": module.path, "repeats": module.repeats, "nodes": summed.nodes}
+            | _sum_figures(summed)
+            for module, summed in zip(modules, sums, strict=True)
+        ],
         "nodes": nodes,
-        "roofs": _roofs(costs),
-        "memory": _memory(costs),
+        "roofs": _roofs(timed),
+        "memory": liveness_data(costs, graph.first_of),
+        "tensors": graph.tensors,
+        "formulaSizes": formula_sizes(_amounts(timed, sums)),
     }
-    return html_page(model.origin, data, "flame", "plot", "roofline", "memory", "analysis")
+    return html_page(model.origin, data, *_SCRIPTS)
 
 
-def _node(line: NodeCost) -> Json:
+def _figures(line: NodeCost) -> Json:
     instance = line.instance
-    return {
-        "name": printable(instance.name),
-        "op": printable(instance.node.op),
-        "output": ", ".join(str(fact) for fact in instance.outputs[:2] if fact.present),
-        **sum_fields(CostTotals.of_one(line)),
-        "inaccurate": instance.inaccurate,
-        "uncalibrated": line.is_uncalibrated,
+    figures = _sum_figures(CostTotals.of_one(line))
+    if instance.counts.unknown_shapes:  # its counts suppose the least sizes, which tell nothing
+        figures |= dict.fromkeys(("macs", "ops", "bytes", "latency_ms", "bound"))
+    return figures | {
+        "scope": "/".join(scope_of_instance(instance)),
+        "isAssumed": instance.is_assumed,
+        "isUncalibrated": line.is_uncalibrated,
     }
 
 
-def _module(instance: NodeInstance) -> tuple[str, ...]:
-    """The node's scope. Where the file gives it none, that of the node that it runs inside."""
-    scope, caller = scope_of(instance.node), instance.frame.caller
-    while caller and not scope:
-        scope, caller = scope_of(caller.node), caller.frame.caller
-    return scope
+def _sum_figures(summed: CostTotals) -> Json:
+    is_partial = bool(summed.unknown_shapes or summed.without_cost_rule)
+    return sum_fields(summed) | {"isPartial": is_partial}
+
+
+def _amounts(costs: Costs, sums: Iterable[CostTotals]) -> set[Dim]:
+    found = {dim for summed in sums for dim in (summed.macs, summed.bytes)}
+    for line in costs.lines:
+        found.update((line.instance.counts.macs, line.on_target.bytes))
+        found.update(fact.nbytes for fact in line.instance.inputs + line.instance.outputs)
+    return found
+
+
+def _kernels(lowered: Lowered) -> dict[Site, Json]:
+    """What the target makes of each node. Nodes that are fused have the same `launch`."""
+    found: dict[Site, Json] = {site: {"kernel": "none: it never runs"} for site in lowered.elided}
+    found |= {site: {"kernel": "none: it is computed on loading"} for site in lowered.folded}
+    for launch, kernel in enumerate(lowered.kernels()):
+        for site in kernel.sites:
+            found.setdefault(site, {"kernel": kernel.op, "launch": launch})
+    return found
 
 
 def _roofs(costs: Costs) -> Json:
     device, counts = costs.target.peaks, [line.on_target for line in costs.lines]
     dtypes = sorted({count.dtype for count in counts if count.macs != 0})
-    peaks = {device.gigaops: "other ops"}
-    peaks |= {matrix_peak(device, dtype): f"{dtype} MACs" for dtype in dtypes}
-    return {
-        "device": printable(device.name),
-        "isPredicted": costs.prediction is not None,
-        "gbPerS": device.gb_per_s,
-        "peaks": [*peaks.items()],
-    }
-
-
-def _memory(costs: Costs) -> Json | None:
-    memory, peak = costs.memory, costs.memory.peak_position
-    if peak is None or not isinstance(memory.peak_bytes, int):
-        return None
-    steps = memory.steps()
-    if not all(isinstance(step, int) for step in steps):
-        return None
-    live = [
-        (least_bytes(value.declared), value, first, last)
-        for value, first, last in memory.buffers
-        if value.declared and first <= peak <= last
-    ]
-    return {
-        "steps": steps,
-        "nodes": [printable(outermost(k.sites[0]).label) for k in kernels_of(costs.lowered.graph)],
-        "peak": peak,
-        "liveCount": len(live),
-        "live": [
-            {
-                "name": printable(value.name),
-                "type": str(value.declared),
-                "bytes": size,
-                "span": f"{first + 1:,} to {last + 1:,}",
-            }
-            for size, value, first, last in nlargest(
-                _LIVE_TENSORS_SHOWN, live, key=lambda buffer: typical(buffer[0])
-            )
-        ],
-    }
+    peaks = {device.gigaops: "others"}
+    peaks |= {matrix_peak(device, dtype): f"{dtype} products" for dtype in dtypes}
+    return {"device": device.name, "gbPerS": device.gb_per_s, "peaks": [*peaks.items()]}

@@ -1,7 +1,6 @@
 """The page of `memory --html`."""
 
 from tensorplan.arena.footprint import Footprint
-from tensorplan.errors import printable
 from tensorplan.ir import Node
 from tensorplan.report.documents import Json
 from tensorplan.report.html.page import html_page
@@ -20,23 +19,21 @@ _TILES = ("Arena", "Activations", "Persistent", "Flash")
 def arena_html(outcome: MemoryOutcome) -> str:
     model, shown, planned = outcome.model, outcome.footprint, outcome.plan.footprint
     sizes = shown.arena_bytes, shown.activation_bytes, shown.persistent_bytes, shown.flash_bytes
-    facts = [(label, printable(fact)) for label, fact in headlines(outcome)]
+    facts = list(headlines(outcome))
     captions = dict(facts)
     arenas = {"As it is": outcome.original, "Planned": planned}
     if planned.arena_bytes == outcome.original.arena_bytes:
         arenas = {"As it is": shown}
     failures = (f"{sentence[0].upper()}{sentence[1:]}." for sentence in over_budget(outcome))
     data = {
-        "subtitle": printable(
-            model.dialect.name + (f" \u00b7 {outcome.path}" if outcome.path else "")
-        ),
+        "subtitle": model.dialect.name + (f" \u00b7 {outcome.path}" if outcome.path else ""),
         "tiles": [
             [label, size, captions[label]]
             for label, size in zip(_TILES, sizes, strict=True)
             if size is not None
         ],
         "facts": [fact for fact in facts if fact[0] not in _TILES],
-        "notes": [*map(printable, failures), *map(str, advice(outcome))],
+        "notes": [*failures, *map(str, advice(outcome))],
         "limit": outcome.limits.ram,
         "arenas": [_arena(title, each, each is shown) for title, each in arenas.items()],
     }
@@ -50,11 +47,11 @@ def _arena(title: str, footprint: Footprint, is_shown: bool) -> Json:
         "bytes": footprint.arena_bytes,
         "activations": footprint.activation_bytes,
         "peak": footprint.peak_step,
-        "steps": [[printable(node.label), printable(node.op)] for node in footprint.steps],
+        "steps": [[node.label, node.op] for node in footprint.steps],
         "tensors": [
             {
-                "name": printable(name_of(item)),
-                "type": printable(type_of(item, footprint)),
+                "name": name_of(item),
+                "type": type_of(item, footprint),
                 "isScratch": isinstance(item.owner, Node),
                 "offset": item.offset,
                 "bytes": item.size,

@@ -2,53 +2,59 @@
 
 from collections.abc import Iterator
 
-from tensorplan.errors import printable
 from tensorplan.placement.plan import Plan
 from tensorplan.report import text
 from tensorplan.report.documents import Json, milliseconds
+from tensorplan.report.html.graph import GraphData
 from tensorplan.report.html.page import html_page
 from tensorplan.report.partition import advice, headlines, ops_text
 
+_INPUTS_SHOWN = 8
+
 
 def partition_html(plan: Plan) -> str:
-    model = plan.loaded.model
-    reasons = {node: printable(f.reason) for f in plan.fallbacks for node in f.nodes}
-    sides = "host", printable(plan.delegate.name)
+    model, root, graph = plan.loaded.model, plan.timed.root, GraphData()
+    reasons = {node: fallback.reason for fallback in plan.fallbacks for node in fallback.nodes}
+    sides = "host", plan.delegate.name
     totals = {
         "Host only": plan.host_only_ns,
         "All supported": plan.all_supported_ns,
         "Planned": plan.planned_ns,
     }
     data = {
-        "subtitle": f"{model.dialect.name} \u00b7 on {sides[True]}",
-        "facts": [[label, printable(fact)] for label, fact in headlines(plan)],
+        "subtitle": f"{model.dialect.name} \u00b7 on {sides[True]} \u00b7 {_inputs_text(plan)}",
+        "facts": list(headlines(plan)),
         "notes": [str(note) for note in advice(plan)],
         "totals": [[label, milliseconds(ns)] for label, ns in totals.items() if ns is not None],
         "sides": sides,
         "spans": list(_spans(plan)),
         "fallbacks": [
             {
-                "reason": printable(fallback.reason),
-                "ops": printable(ops_text(fallback.nodes)),
+                "reason": fallback.reason,
+                "ops": ops_text(fallback.nodes),
                 "nodes": len(fallback.nodes),
                 "hostMs": milliseconds(fallback.host_ns),
-                "costMs": milliseconds(fallback.cost_ns) if fallback.is_refused else None,
+                "costMs": milliseconds(fallback.cost_ns),
             }
             for fallback in plan.fallbacks
         ],
         "nodes": [
-            {
-                "piece": index,
-                "side": sides[piece.delegated],
-                "name": printable(node.label),
-                "op": printable(node.op),
-                "reason": reasons.get(node, ""),
-            }
+            graph.node(node.label, (root, node))
+            | {"piece": index, "side": sides[piece.delegated], "reason": reasons.get(node, "")}
             for index, piece in enumerate(plan.pieces)
             for node in plan.running(piece)
         ],
+        "tensors": graph.tensors,
     }
-    return html_page(model.origin, data, "partition")
+    return html_page(model.origin, data, "inspector", "partition")
+
+
+def _inputs_text(plan: Plan) -> str:
+    """The shapes that the times are for."""
+    root = plan.timed.root
+    inputs = [f"{value.name} {root.facts[value]}" for value in root.graph.inputs if not value.data]
+    supposed = ", ".join(f"{name} = {size}" for name, size in plan.cost_model.stand_ins.items())
+    return text.first_few(inputs, _INPUTS_SHOWN) + f", supposing {supposed}" * bool(supposed)
 
 
 def _spans(plan: Plan) -> Iterator[Json]:
@@ -57,15 +63,23 @@ def _spans(plan: Plan) -> Iterator[Json]:
 
     def transfer(index: int, *, is_inbound: bool) -> Iterator[Json]:
         if cut := cuts.get((index, is_inbound)):
-            label = f"{text.size(cut.bytes)} {'in' if is_inbound else 'out'}"
-            yield {"lane": "link", "piece": index, "label": label, "ms": milliseconds(cut.time_ns)}
+            yield {
+                "lane": "link",
+                "piece": index,
+                "side": "to the delegate" if is_inbound else "to the host",
+                "label": text.first_few([value.name for value in cut.tensors], _INPUTS_SHOWN),
+                "bytes": cut.bytes,
+                "ms": milliseconds(cut.time_ns),
+            }
 
     for index, piece in enumerate(plan.pieces):
         yield from transfer(index, is_inbound=True)
         yield {
             "lane": "delegate" if piece.delegated else "host",
             "piece": index,
-            "label": printable(ops_text(plan.running(piece))),
+            "side": plan.delegate.name if piece.delegated else "host",
+            "label": ops_text(plan.running(piece)),
+            "nodes": len(plan.running(piece)),
             "ms": milliseconds(piece.time_ns),
         }
         yield from transfer(index, is_inbound=False)

@@ -8,31 +8,25 @@ const isAlive = (tensor, step) => tensor.first <= step && step <= tensor.last;
 const kindOf = (tensor, peak) => (tensor.isScratch ? 3 : isAlive(tensor, peak) ? 2 : tensor.first < 0 ? 0 : 1);
 
 function arenaPlot({ steps, tensors, peak, bytes, activations }) {
-  const { left, right, top, bottom } = PLOT;
   const length = Math.max(steps.length, 1);
-  const { element, x, y } = plot(linearAxis(length, whole), linearAxis(ceiling, size), "steps, in the order in which they run");
-  const box = (first, last, low, high, fill) => {
-    const [from, to] = [x(Math.min(Math.max(first, 0), length - 1)), x(Math.min(Math.max(last, 0) + 1, length))];
-    const style = `fill:${fill};stroke:var(--card);stroke-width:${Math.min(0.5, (to - from) / 8, (y(low) - y(high)) / 8)}`;
-    return svg("rect", { x: from, width: to - from, y: y(high), height: y(low) - y(high), style });
-  };
-  if (bytes > activations) {
-    element.append(withTip(box(0, length, activations, bytes, colour(-1)), () => `The interpreter's own: ${whole(bytes - activations)} bytes`));
-  }
   // The largest go first, so that a tensor which lies inside another is drawn over it.
-  for (const tensor of tensors.toSorted((a, b) => b.bytes - a.bytes).slice(0, MOST_BOXES)) {
-    const { name, type, offset, bytes, first, last } = tensor;
-    const drawn = box(first, last, offset, offset + bytes, KINDS[kindOf(tensor, peak)][1]);
-    drawn.classList.add("tensor");
-    element.append(withTip(drawn, () => `${name}\n${type}\n${whole(bytes)} bytes at ${whole(offset)}, steps ${first} to ${last}`));
-  }
-  element.append(svg("line", { class: "mark", x1: x(peak + 0.5), x2: x(peak + 0.5), y1: top, y2: bottom }));
-  if (data.limit !== null && data.limit < ceiling) {
-    element.append(
-      svg("line", { class: "roof", x1: left, x2: right, y1: y(data.limit), y2: y(data.limit) }),
-      svg("text", { x: right - 4, y: y(data.limit) - 4, "text-anchor": "end", style: "fill:var(--ink)" }, `budget: ${size(data.limit)}`));
-  }
-  return element;
+  const drawn = tensors.toSorted((a, b) => b.bytes - a.bytes).slice(0, MOST_BOXES);
+  return plot(linearAxis(length, whole), linearAxis(ceiling, size), ["steps, in the order in which they run", "offset"], (axes) => {
+    const { x, y } = axes;
+    const box = (kind, first, last, low, high, fill) => {
+      const [from, to] = [x(Math.min(Math.max(first, 0), length - 1)), x(Math.min(Math.max(last, 0) + 1, length))];
+      const style = `fill:${fill};stroke:var(--card);stroke-width:${Math.min(0.5, (to - from) / 8, (y(low) - y(high)) / 8)}`;
+      return svg("rect", { class: kind, x: from, width: to - from, y: y(high), height: y(low) - y(high), style });
+    };
+    const own = withTip(box("own", 0, length, activations, bytes, colour(-1)), () => `The interpreter's own: ${whole(bytes - activations)} bytes`);
+    const boxes = drawn.map((tensor) => {
+      const { name, type, offset, bytes, first, last } = tensor;
+      return withTip(box("tensor", first, last, offset, offset + bytes, KINDS[kindOf(tensor, peak)][1]),
+        () => `${name}\n${type}\n${whole(bytes)} bytes at ${whole(offset)}, steps ${first} to ${last}`);
+    });
+    const budget = data.limit !== null && data.limit < ceiling ? level(axes, data.limit, `budget: ${size(data.limit)}`) : [];
+    return [...(bytes > activations ? [own] : []), ...boxes, ...marker(axes, peak + 0.5, "peak"), ...budget];
+  });
 }
 
 function arenaSection(arena, index) {
@@ -44,7 +38,7 @@ function arenaSection(arena, index) {
 
 const shown = data.arenas.find((arena) => arena.isShown);
 for (const tensor of shown.tensors) tensor.op = tensor.first < 0 ? "" : shown.steps[tensor.first][1];
-const tensorTable = (rows, options) => table(rows, [
+const tensorTable = (id, rows, options) => table(id, rows, [
   { label: "Tensor", key: "name" },
   { label: "Type", key: "type" },
   { label: "Made by", key: "op" },
@@ -59,10 +53,10 @@ main.append(
   tiles(data.tiles.map(([label, bytes, caption]) => [label, size(bytes), caption])),
   ...data.notes.map(note),
   el("div", { className: "pair" }, ...data.arenas.map(arenaSection)),
-  el("section", { id: "facts" }, el("div", { className: "lanes" }, ...data.facts.flatMap(([label, fact]) => [soft(label), el("p", {}, fact)]))));
+  el("section", { id: "facts" }, facts(data.facts)));
 if (shown.steps.length) {
   const alive = shown.tensors.filter((tensor) => isAlive(tensor, shown.peak));
   main.append(section("peak", "Alive at the peak", `At step ${shown.peak}, while '${shown.steps[shown.peak][0]}' runs.`,
-    tensorTable(alive, { sortBy: "bytes", pageRows: 10 })));
+    tensorTable("peak", alive, { sortBy: "bytes", pageRows: 10 })));
 }
-main.append(section("tensors", "Tensors", "Step -1 is before the run. Click a heading to sort.", tensorTable(shown.tensors)));
+main.append(section("tensors", "Tensors", "Step -1 is before the run. Click a heading to sort.", tensorTable("tensors", shown.tensors)));

@@ -1,4 +1,4 @@
-// Elements, units, colours and the tooltip.
+// Elements, units and colours.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const main = document.querySelector("main");
@@ -12,8 +12,21 @@ function el(tag, properties = {}, ...children) {
 
 const soft = (text) => el("p", { className: "soft" }, text);
 const note = (text) => el("p", { className: "note" }, text);
-const section = (id, title, about, ...body) =>
-  el("section", { id }, el("h2", {}, title), soft(about), ...body);
+const link = (text, onclick) => el("button", { className: "link", onclick }, text);
+const facts = (pairs) => el("dl", {}, ...pairs.flatMap(([label, fact]) => [el("dt", {}, label), el("dd", {}, fact)]));
+
+/** A part of the page, which the row of links under the title leads to. */
+function section(id, title, about, ...body) {
+  const element = el("section", { id, tabIndex: -1 }, el("h2", {}, title), soft(about), ...body);
+  document.querySelector("nav").append(link(title, () => goTo(element)));
+  return element;
+}
+
+/** Scrolls to a section, and puts the focus in its search box if it has one. */
+function goTo(part) {
+  (part.querySelector("input") ?? part).focus({ preventScroll: true });
+  part.scrollIntoView();
+}
 
 function tiles(headlines) {
   const tile = ([label, figure, caption]) =>
@@ -25,18 +38,22 @@ function tiles(headlines) {
 }
 
 /** Three digits and a unit. A string is a formula, and null is unknown. */
-const scaled = (units, unknown) => (amount) => {
-  if (typeof amount !== "number") return amount ?? unknown;
+const scaled = (units) => (amount) => {
+  if (typeof amount !== "number") return amount ?? "unknown";
   const rounded = Number(amount.toPrecision(3));
   const power = Math.min(Math.max(Math.floor(Math.log10(rounded) / 3), 0), units.length - 1);
   return `${Number((rounded / 1000 ** power).toPrecision(3))}${units[power]}`;
 };
-const count = scaled(["", " k", " M", " G", " T", " P"], "not counted");
-const size = scaled([" B", " kB", " MB", " GB", " TB", " PB"], "not counted");
-const nanoseconds = scaled([" ns", " \u00b5s", " ms", " s"], "unknown");
+const count = scaled(["", " k", " M", " G", " T", " P"]);
+const size = scaled([" B", " kB", " MB", " GB", " TB", " PB"]);
+const nanoseconds = scaled([" ns", " \u00b5s", " ms", " s"]);
 const duration = (ms) => nanoseconds(ms === null ? null : ms * 1e6);
 const percent = (share) => (share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`);
 const whole = (number) => number.toLocaleString("en");
+
+/** Marks the figures of a row that holds something which could not be counted. */
+const atLeast = (show) => (amount, { isPartial }) =>
+  !isPartial ? show(amount) : amount ? `at least ${show(amount)}` : "unknown";
 
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const most = (items, of) => items.reduce((best, item) => Math.max(best, of(item)), -Infinity);
@@ -53,21 +70,19 @@ function legend(entries) {
   return el("div", { className: "legend" }, ...entries.map(entry));
 }
 
-/** A bar in a `.bars` box. `left` and `width` are shares of the box. */
+/** A bar in a `.bars` box. `left` and `width` are shares of the box. A bar with a label is a button. */
 function bar(label, fill, left, width, top = 0) {
-  const place = `left:${100 * left}%;width:${100 * width}%;top:${top}px`;
-  return el("button", { style: `${place};background:${fill}`, ariaLabel: label }, width > 0.025 ? label : "");
+  const style = `left:${100 * left}%;width:${100 * width}%;top:${top}px;background:${fill}`;
+  return label ? el("button", { style, ariaLabel: label }, width > 0.025 ? label : "") : el("span", { style });
 }
 
-/** Shows `describe(event)` beside the pointer while it is over the element. */
-function withTip(element, describe) {
-  const tip = document.getElementById("tip");
-  element.addEventListener("pointermove", (event) => {
-    tip.textContent = describe(event);
-    tip.hidden = false;
-    tip.style.left = `${Math.max(Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 8), 0)}px`;
-    tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight - 8)}px`;
-  });
-  for (const type of ["pointerleave", "click"]) element.addEventListener(type, () => (tip.hidden = true));
+/** Rows of bars. Each row is its title, and then its bars. */
+const lanes = (rows) =>
+  el("div", { className: "lanes" }, ...rows.flatMap(([title, ...bars]) => [soft(title), el("div", { className: "bars" }, ...bars)]));
+
+function svg(tag, attributes = {}, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  element.append(...children);
   return element;
 }

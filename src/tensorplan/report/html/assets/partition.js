@@ -8,16 +8,13 @@ const LANES = {
 };
 
 const nodesByPiece = Map.groupBy(data.nodes, (node) => node.piece);
-const nodeTable = table(data.nodes, [
-  { label: "Node", key: "name" },
+const nodeTable = table("nodes", data.nodes, [
+  { label: "Node", key: "name", open: inspectNode },
   { label: "Op", key: "op" },
   { label: "Side", key: "side" },
   { label: "Why it stays on the host", key: "reason" },
   { label: "Piece", key: "piece", show: whole },
 ]);
-
-const lanes = (rows) =>
-  el("div", { className: "lanes" }, ...rows.flatMap(([title, ...bars]) => [soft(title), el("div", { className: "bars" }, ...bars)]));
 
 function choices() {
   const longest = most(data.totals, ([, ms]) => ms) || 1;
@@ -25,7 +22,8 @@ function choices() {
   return lanes(data.totals.map(row));
 }
 
-function describe({ lane, piece, label, ms }) {
+function describe({ lane, piece, side, label, bytes, ms }) {
+  if (lane === "link") return `${size(bytes)} ${side}, for piece ${piece}: ${duration(ms)}\n${label}`;
   const reasons = lane === "host" ? new Set(nodesByPiece.get(piece)?.map((node) => node.reason)) : [];
   return [`Piece ${piece}: ${label}, ${duration(ms)}`, ...[...reasons].slice(0, 6)].join("\n");
 }
@@ -34,15 +32,13 @@ function describe({ lane, piece, label, ms }) {
 function timeline() {
   const total = sum(data.spans, (span) => span.ms) || 1;
   const drawn = new Map(Object.keys(LANES).map((lane) => [lane, { bars: [], end: 0 }]));
-  let [start, chosen] = [0, null];
+  let start = 0;
   for (const span of data.spans) {
     const [lane, width] = [drawn.get(span.lane), span.ms / total];
     if (width > 0 && start + width > lane.end) {
-      const element = bar(span.label, LANES[span.lane].fill, start, Math.max(width, NARROWEST));
-      element.onclick = () => {
-        chosen = chosen === span.piece ? null : span.piece;
-        nodeTable.narrowTo(chosen === null ? data.nodes : nodesByPiece.get(chosen) ?? []);
-      };
+      const label = span.lane === "link" ? `${size(span.bytes)} ${span.side}` : span.label;
+      const element = bar(label, LANES[span.lane].fill, start, Math.max(width, NARROWEST));
+      element.onclick = () => address.set({ piece: span.piece });
       lane.bars.push(withTip(element, () => describe(span)));
       lane.end = start + Math.max(width, NARROWEST);
     }
@@ -50,29 +46,43 @@ function timeline() {
   }
   const box = lanes([...drawn].map(([lane, { bars }]) => [LANES[lane].title, ...bars]));
   box.append(el("span"), el("div", { className: "ends" }, soft("0"), soft(duration(total))));
-  return box;
+  return asOneStop(box);
 }
 
-const fallbackTable = table(data.fallbacks, [
+const listPiece = ({ piece }) => () => (address.set({ piece }), goTo(document.getElementById("nodes")));
+const spanTable = table("pieces", data.spans.map((span) => ({ ...span, kind: `${span.lane === "link" ? "Transfer for piece" : "Piece"} ${span.piece}` })), [
+  { label: "Step", key: "kind", open: listPiece },
+  { label: "Side", key: "side" },
+  { label: "Ops or tensors", key: "label" },
+  { label: "Nodes", key: "nodes", show: whole },
+  { label: "Bytes", key: "bytes", show: size },
+  { label: "Time", key: "ms", show: duration },
+], { pageRows: 10 });
+
+const fallbackTable = table("fallbacks", data.fallbacks, [
   { label: "Reason", key: "reason" },
   { label: "Ops", key: "ops" },
   { label: "Nodes", key: "nodes", show: whole },
   { label: "Host time", key: "hostMs", show: duration },
-  { label: "Cost", key: "costMs", show: (ms) => (ms === null ? "" : duration(ms)) },
+  { label: "Cost", key: "costMs", show: duration },
 ], { pageRows: 10 });
 
-const [[, verdict], ...facts] = data.facts;
-const details = facts.filter(([label]) => !["Host only", "All supported"].includes(label));
+const [[heading, verdict], ...details] = data.facts;
 main.append(
   soft(data.subtitle),
   el("section", { id: "verdict" },
-    el("h2", {}, verdict[0].toUpperCase() + verdict.slice(1)),
-    soft(details.map(([label, fact]) => `${label}: ${fact}.`).join(" ")),
-    choices()),
+    el("h2", {}, `${heading}: ${verdict}`),
+    choices(),
+    facts(details.filter(([label]) => !["Host only", "All supported"].includes(label)))),
   ...data.notes.map(note),
-  section("timeline", "Timeline", "Point at a piece on the host for its reasons. Click a piece to list its nodes, and again for all.", timeline()));
+  section("timeline", "Timeline", "Choose a piece to see why it is where it is, and to list its nodes below.", timeline()),
+  section("pieces", "Pieces and transfers", "In running order.", spanTable.element));
 if (data.fallbacks.length) {
   main.append(section("fallbacks", "What stays on the host",
     "A reason's cost is what its nodes alone add to a model that is otherwise all delegated.", fallbackTable.element));
 }
-main.append(section("nodes", "Nodes", "In running order. Click a heading to sort.", nodeTable.element));
+main.append(section("nodes", "Nodes", "In running order. Click a node to inspect it.", nodeTable.element), tensorSection());
+
+address.watch(["piece"], (piece) =>
+  nodeTable.narrowTo(piece === null ? null : nodesByPiece.get(Number(piece)) ?? [], `piece ${piece}`, ["piece"]));
+startInspector((node) => [["Side", `${node.side}, in piece ${node.piece}`], ["Stays on the host", node.reason]]);

@@ -1,39 +1,62 @@
-// Axes for the SVG plots.
-
-const PLOT = { width: 580, height: 300, left: 62, right: 566, top: 14, bottom: 262 };
-
-function svg(tag, attributes = {}, ...children) {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  element.append(...children);
-  return element;
-}
+// Axes for the SVG plots. A plot is drawn at the size that it is shown at, so its labels stay legible.
 
 function linearAxis(high, show) {
   const magnitude = 10 ** Math.floor(Math.log10(high / 5));
-  const step = Math.max([1, 2, 5, 10].find((k) => k * magnitude >= high / 5) * magnitude, 1);
+  const step = [1, 2, 5, 10].find((k) => k * magnitude >= high / 5) * magnitude;
   const ticks = Array.from({ length: Math.floor(high / step) + 1 }, (_, i) => i * step);
-  return { share: (value) => value / high, ticks, show };
+  return { share: (value) => value / high, ticks: show === whole || show === size ? ticks.filter(Number.isInteger) : ticks, show };
 }
 
 function logAxis(low, high, show) {
-  const [first, last] = [Math.floor(Math.log10(low)), Math.ceil(Math.log10(high))];
+  const first = Math.floor(Math.log10(low));
+  const last = Math.max(Math.ceil(Math.log10(high)), first + 1);
   const ticks = Array.from({ length: last - first + 1 }, (_, i) => 10 ** (first + i));
   return { share: (value) => (Math.log10(value) - first) / (last - first), ticks, show };
 }
 
-/** An empty plot, and the functions from values to its coordinates. */
-function plot(across, up, title) {
-  const { width, height, left, right, top, bottom } = PLOT;
-  const x = (value) => left + across.share(value) * (right - left);
-  const y = (value) => bottom - up.share(value) * (bottom - top);
-  const element = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
-    ...across.ticks.flatMap((tick) => [
-      svg("line", { class: "grid", x1: x(tick), x2: x(tick), y1: top, y2: bottom }),
-      svg("text", { x: x(tick), y: bottom + 15, "text-anchor": "middle" }, across.show(tick))]),
-    ...up.ticks.flatMap((tick) => [
-      svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
-      svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, up.show(tick))]),
-    svg("text", { x: (left + right) / 2, y: height - 4, "text-anchor": "middle" }, title));
-  return { element, x, y };
+const TICK_PIXELS = 48;
+
+/** A box with a plot. `marks({x, y, left, right, top, bottom})` gives what is drawn on the axes. */
+function plot(across, up, [acrossTitle, upTitle], marks) {
+  const box = el("div", { className: "plot" });
+
+  function draw(width) {
+    const [left, right, top, bottom] = [58, width - 18, 26, 262];
+    const x = (value) => left + across.share(value) * (right - left);
+    const y = (value) => bottom - up.share(value) * (bottom - top);
+    const stride = Math.ceil((across.ticks.length * TICK_PIXELS) / (right - left + TICK_PIXELS));
+    const element = svg("svg", { width, height: 300, role: "group", "aria-label": `${upTitle} against ${acrossTitle}` },
+      ...across.ticks.filter((_, at) => at % stride === 0).flatMap((tick) => [
+        svg("line", { class: "grid", x1: x(tick), x2: x(tick), y1: top, y2: bottom }),
+        svg("text", { x: x(tick), y: bottom + 16, "text-anchor": "middle" }, across.show(tick))]),
+      ...up.ticks.flatMap((tick) => [
+        svg("line", { class: "grid", x1: left, x2: right, y1: y(tick), y2: y(tick) }),
+        svg("text", { x: left - 6, y: y(tick) + 4, "text-anchor": "end" }, up.show(tick))]),
+      svg("text", { x: (left + right) / 2, y: 296, "text-anchor": "middle" }, acrossTitle),
+      svg("text", { x: 0, y: 12 }, upTitle),
+      ...marks({ x, y, left, right, top, bottom }));
+    box.replaceChildren(element);
+    asOneStop(box);
+  }
+
+  new ResizeObserver(([{ contentRect }]) => contentRect.width && draw(contentRect.width)).observe(box);
+  return box;
+}
+
+const polyline = (points, attributes) => svg("polyline", { class: "roof", points: points.join(" "), ...attributes });
+const dot = (cx, cy, r, fill, describe) => withTip(svg("circle", { cx, cy, r, fill }), describe);
+
+/** A labelled line across a plot. */
+const level = ({ y, left, right }, value, label) => [
+  svg("line", { class: "roof", x1: left, x2: right, y1: y(value), y2: y(value) }),
+  svg("text", { class: "label", x: left + 4, y: y(value) - 4 }, label),
+];
+
+/** A labelled line up a plot, with the label on the side that has more room. */
+function marker({ x, left, right, top, bottom }, value, label) {
+  const isLate = x(value) > (left + right) / 2;
+  return [
+    svg("line", { class: "mark", x1: x(value), x2: x(value), y1: top, y2: bottom }),
+    svg("text", { class: "label", x: x(value) + (isLate ? -6 : 6), y: top + 10, "text-anchor": isLate ? "end" : "start" }, label),
+  ];
 }

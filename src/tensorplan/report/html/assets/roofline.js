@@ -22,21 +22,20 @@ function rooflinePlot(nodes, { gbPerS, peaks }, colourOf) {
   const lowest = Math.min(least(points, (p) => p.intensity), least(peaks, ([gigaops]) => gigaops) / gbPerS);
   const across = logAxis(lowest / 1.5, 2 * Math.max(most(points, (p) => p.intensity), highest / bandwidth), count);
   const [from, to] = [across.ticks[0], across.ticks.at(-1)];
-  const up = logAxis(Math.min(least(points, (p) => p.rate), from * bandwidth), 1.5 * highest, (r) => `${count(r)}/s`);
-  const { element, x, y } = plot(across, up, "ops a byte");
-  for (const [gigaops, label] of peaks) {
-    const peak = gigaops * 1e9;
-    const corners = [[from, from * bandwidth], [peak / bandwidth, peak], [to, peak]];
-    element.append(
-      svg("polyline", { class: "roof", points: corners.map(([a, b]) => [x(a), y(b)]).join(" ") }),
-      svg("line", { class: "mark", x1: x(from), x2: x(peak / bandwidth), y1: y(peak), y2: y(peak) }),
-      svg("text", { x: x(from) + 4, y: y(peak) - 4 }, `${label}: ${count(peak)}/s`));
-  }
-  for (const { node, intensity, rate, ms, nodes: alike } of points) {
-    const r = 3 + 10 * Math.sqrt(ms / points[0].ms);
-    const circle = svg("circle", { cx: x(intensity), cy: y(rate), r, fill: colourOf(node.op) });
-    const who = `${node.name} (${node.op})${alike > 1 ? ` and ${whole(alike - 1)} like it` : ""}`;
-    element.append(withTip(circle, () => `${who}\n${duration(ms)}, ${count(intensity)} ops a byte, ${count(rate)} ops a second`));
-  }
-  return element;
+  const up = logAxis(Math.min(least(points, (p) => p.rate), from * bandwidth), 1.5 * Math.max(highest, most(points, (p) => p.rate)), count);
+  return plot(across, up, ["ops a byte", "ops a second"], ({ x, y }) => [
+    ...peaks.flatMap(([gigaops, label]) => {
+      const peak = gigaops * 1e9;
+      const corners = [[from, from * bandwidth], [peak / bandwidth, peak], [to, peak]];
+      return [
+        polyline(corners.map(([a, b]) => [x(a), y(b)])),
+        svg("line", { class: "mark", x1: x(from), x2: x(peak / bandwidth), y1: y(peak), y2: y(peak) }),
+        svg("text", { class: "label", x: x(from) + 4, y: y(peak) + (peak < highest ? 13 : -4) }, `${label}: ${count(peak)} ops/s`)];
+    }),
+    ...points.map(({ node, intensity, rate, ms, nodes: alike }) => {
+      const who = `${node.name} (${node.op})${alike > 1 ? ` and ${whole(alike - 1)} like it` : ""}`;
+      return dot(x(intensity), y(rate), 3 + 10 * Math.sqrt(ms / points[0].ms), colourOf(node.op),
+        () => `${who}\n${duration(ms)}, ${count(intensity)} ops a byte, ${count(rate)} ops a second`);
+    }),
+  ]);
 }

@@ -1,59 +1,80 @@
 // A table that sorts and searches. It draws one page of rows, so its size does not slow it.
 
-/** Columns are `{label, key, show, under}`. `show` formats figures; `under` is a second line's key. */
-function table(allRows, columns, { sortBy = null, pageRows = 25 } = {}) {
-  let [rows, page, descending] = [allRows, 0, true];
-  const searched = columns.filter((column) => !column.show).flatMap(({ key, under }) => [key, under]);
-  const texts = new Map(allRows.map((row) => [row, searched.map((key) => row[key]).join("\n").toLowerCase()]));
-  const collator = new Intl.Collator("en", { numeric: true });
+const collator = new Intl.Collator("en", { numeric: true });
+const formulaSizes = new Map(data.formulaSizes);
 
-  const search = el("input", { type: "search", placeholder: "Search", ariaLabel: "Search", oninput: () => draw(0) });
+/** Formulas are ordered by their size at typical dims. Unknowns come last in either direction. */
+function compareCells(a, b, direction) {
+  if (a == null || b == null) return (a == null) - (b == null);
+  const [x, y] = [formulaSizes.get(a) ?? a, formulaSizes.get(b) ?? b];
+  return direction * (typeof x === "number" && typeof y === "number" ? x - y : collator.compare(x, y));
+}
+
+/**
+ * `id` names the table's search in the address. Columns are `{label, key, show, under, open}`:
+ * `show(value, row)` formats a figure, `under` is the key of a second line, and `open(row)` gives
+ * what a click on the cell does, if anything.
+ */
+function table(id, allRows, columns, { sortBy = null, pageRows = 25 } = {}) {
+  let [rows, page, direction] = [allRows, 0, -1];
+  const oninput = () => address.set({ [id]: search.value || null }, { isTyped: true });
+  const example = columns.some(({ key }) => key === "op") ? "Search, as in Mul or name:proj" : "Search";
+  const search = el("input", { type: "search", placeholder: example, ariaLabel: `Search ${id}`, oninput });
+  const filter = el("span");
   const body = el("tbody");
-  const status = el("span", { className: "soft" });
-  const previous = el("button", { onclick: () => draw(page - 1) }, "Previous");
-  const next = el("button", { onclick: () => draw(page + 1) }, "Next");
+  const status = el("span", { className: "soft", role: "status" });
+  const turn = (label, step) => el("button", { onclick: (event) => event.target.ariaDisabled === "true" || draw(page + step) }, label);
+  const [previous, next] = [turn("Previous", -1), turn("Next", 1)];
   const heads = columns.map((column) =>
     el("th", { className: column.show ? "figure" : "" }, el("button", { onclick: () => sort(column) }, column.label)));
 
   function sort(column) {
-    descending = sortBy === column.key ? !descending : Boolean(column.show);
+    direction = sortBy === column.key ? -direction : column.show ? -1 : 1;
     sortBy = column.key;
     draw(0);
   }
 
-  /** Formulas come after numbers, and unknowns last, whichever way the column runs. */
-  function compare({ [sortBy]: a }, { [sortBy]: b }) {
-    const kind = (value) => (value === null ? 2 : typeof value === "number" ? 0 : 1);
-    const order = typeof a === "number" ? a - b : collator.compare(a, b);
-    return kind(a) - kind(b) || (descending ? -order : order);
-  }
-
-  function cell(row, { key, show, under }) {
-    if (show) return el("td", { className: "figure" }, show(row[key]));
-    return el("td", {}, row[key] ?? "", row[under] ? el("small", {}, row[under]) : "");
+  function cell(row, { label, key, show, under, open }) {
+    const [shown, onclick] = [row[key] === undefined ? "" : show ? show(row[key], row) : row[key] ?? "", open?.(row)];
+    const element = el("td", { className: show ? "figure" : "" }, onclick ? link(shown, onclick) : shown);
+    if (row[under]) element.append(el("small", {}, row[under]));
+    element.dataset.label = label;
+    return element;
   }
 
   function draw(wanted) {
     page = wanted;
-    const terms = search.value.toLowerCase().split(/\s+/);
-    const found = rows.filter((row) => terms.every((term) => texts.get(row).includes(term)));
-    if (sortBy) found.sort(compare);
+    const { test, words } = parseSearch(search.value, allRows, columns);
+    const found = rows.filter(test);
+    if (sortBy) found.sort((a, b) => compareCells(a[sortBy], b[sortBy], direction));
     const first = page * pageRows;
     const shown = found.slice(first, first + pageRows);
     body.replaceChildren(...shown.map((row) => el("tr", {}, ...columns.map((column) => cell(row, column)))));
-    heads.forEach((head, i) => (head.ariaSort = columns[i].key !== sortBy ? null : descending ? "descending" : "ascending"));
-    status.textContent = found.length ? `${whole(first + 1)} to ${whole(first + shown.length)} of ${whole(found.length)}` : "Nothing matches";
-    previous.disabled = page === 0;
-    next.disabled = first + pageRows >= found.length;
+    heads.forEach((head, i) => (head.ariaSort = columns[i].key !== sortBy ? null : direction < 0 ? "descending" : "ascending"));
+    const range = found.length ? `${whole(first + 1)} to ${whole(first + shown.length)} of ${whole(found.length)}` : "No rows";
+    status.textContent = words ? `${range} whose ${words}` : range;
+    previous.ariaDisabled = page === 0; // a disabled button would lose the focus
+    next.ariaDisabled = first + pageRows >= found.length;
   }
 
-  draw(0);
+  address.watch([id], (query) => {
+    search.value = query ?? "";
+    draw(0);
+  });
+  const isShort = allRows.length <= pageRows && !columns.some(({ key }) => key === "op");
   const grid = el("div", { className: "scroll" }, el("table", {}, el("thead", {}, el("tr", {}, ...heads)), body));
-  const controls = el("div", { className: "controls" }, status, previous, next);
+  const [above, below] = [[search, filter], [status, previous, next]].map((parts) => el("div", { className: "controls" }, ...parts));
   return {
-    element: allRows.length > pageRows ? el("div", {}, search, grid, controls) : grid,
-    narrowTo(subset) {
-      rows = subset;
+    element: isShort ? grid : el("div", {}, above, grid, below),
+
+    /** Shows only `subset`, under a button that says why and removes `keys` from the address. */
+    narrowTo(subset, reason, keys) {
+      const clear = () => {
+        address.set(Object.fromEntries(keys.map((key) => [key, null])));
+        search.focus();
+      };
+      rows = subset ?? allRows;
+      filter.replaceChildren(subset ? el("button", { className: "filter", title: "Clear this filter", onclick: clear }, `Only ${reason} \u00d7`) : "");
       draw(0);
     },
   };

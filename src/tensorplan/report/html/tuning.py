@@ -1,0 +1,39 @@
+"""The page of `tune --html`."""
+
+from tensorplan.placement.engine import Engine
+from tensorplan.report.documents import Json
+from tensorplan.report.html.page import html_page
+from tensorplan.report.tuning import TriedCandidate, advice, headlines, layers_text, usage_lines
+from tensorplan.tuning.accuracy import ROUNDING
+
+
+def tuning_html(report: Json, folder: str | None) -> str:
+    candidates = [TriedCandidate(**fields) for fields in report["candidates"]]
+    data = {
+        "subtitle": f"{report['format']} \u00b7 measured on {report['processor']}",
+        "facts": list(headlines(report, candidates)),
+        "notes": [str(note) for note in advice(report)],
+        "limit": report["error_limit"],
+        "rounding": ROUNDING,
+        "candidates": [_candidate(c, is_original=c is candidates[0]) for c in candidates],
+        "wideLayers": report["wide_layers"],
+        "usage": usage_lines(report, folder),
+    }
+    return html_page(report["model"], data, "plot", "tuning")
+
+
+def _candidate(candidate: TriedCandidate, *, is_original: bool) -> Json:
+    verdict = "within the error" if candidate.within_error else "over the error"
+    verdict = "chosen" if candidate.chosen else "original" if is_original else verdict
+    return {
+        "verdict": "fails" if candidate.failure else verdict,
+        "failure": candidate.failure,
+        "engine": str(Engine(**candidate.engine)),
+        "threads": candidate.engine["threads"],
+        "form": candidate.form,
+        "layers": layers_text(candidate),
+        "speedup": candidate.speedup,
+        "error": candidate.error,
+        "isHeldOut": candidate.held_out,
+        "bytes": candidate.file_bytes,
+    }
