@@ -155,6 +155,13 @@ def test_a_computed_target_costs_litert_gpu_the_whole_model_until_it_is_rewritte
     assert run(plan, check=True).mismatches == []
 
 
+def test_data_is_not_blamed_for_a_size_that_pinning_would_settle():
+    pool = "MaxPool <kernel_shape = [2, 2], strides = [2, 2]>"
+    model = oracle.model(f"g (float[1, 3, h, w] x) => (y) {{ y = {pool} (x) }}")
+    (cure,) = partition(model, "nnapi").to_dict()["cures"]
+    assert cure.startswith("For static shapes, pin `h`, `w`")
+
+
 @pytest.mark.parametrize(
     ("graph", "cure"),
     [

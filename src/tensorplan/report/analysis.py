@@ -170,7 +170,7 @@ def _rankings(costs: Costs) -> Iterator[list[RenderableType]]:
         if summed.latency_ns is None or summed.unknown_shapes == summed.nodes:
             return [*shown, "unknown", "", ""]
         time = "at least " * bool(summed.unknown_shapes) + text.duration(summed.latency_ns)
-        return [*shown, time, f"{summed.latency_ns / whole:.0%}", summed.bound or ""]
+        return [*shown, time, text.percent(summed.latency_ns / whole), summed.bound or ""]
 
     time = "Measured" if isinstance(costs.target.time, Profiled) else "Time"
     share = "Of counted" if costs.blocker else "Share"

@@ -44,7 +44,8 @@ def _for_open_shapes(plan: Plan, nodes: list[Node]) -> Iterator[str]:
         quoted = text.first_few([f"`{name}`" for name in dims], _NAMES_SHOWN)
         flags = text.first_few([f"--dim {name}=N" for name in dims], _NAMES_SHOWN, " ")
         yield f"For static shapes, pin {quoted}: add {flags}"
-    if deciders := list(dict.fromkeys(symbol.node for symbol in found if symbol.node)):
+    # While inputs are open, a node may have a symbol of its own that pinning them would settle.
+    elif deciders := list(dict.fromkeys(symbol.node for symbol in found if symbol.node)):
         shown = text.first_few([str(node) for node in deciders], 2)
         yield (
             f"Data decides the shapes that follow {shown}. Pad them to a fixed size when you "

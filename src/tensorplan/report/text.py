@@ -23,6 +23,13 @@ def duration(nanoseconds: float | None) -> str:
     return "unknown" if nanoseconds is None else _scaled(round(nanoseconds), _TIMES)
 
 
+def percent(share: float) -> str:
+    """A small share is never rounded to nothing."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return f"{share:.1%}" if 0 < share < 0.1 else f"{share:.0%}"
+
+
 def change(old: Dim | float, new: Dim | float) -> str:
     """As a share of the old figure, where both are numbers."""
     if old == new and old is not UNKNOWN:

@@ -165,7 +165,7 @@ def tuning_page(report: Json, folder: str | None) -> Group:
     usage = usage_lines(report, folder)
     return page(
         [line(report["model"], "bold"), facts(headlines(report, candidates))],
-        _front(candidates),
+        _front(candidates, report["error_limit"]),
         _wide([WideLayer(**fields) for fields in report["wide_layers"]]),
         [line("To run it without tensorplan:", "bold"), *(line(f"  {each}") for each in usage)],
         list(advice(report)),
@@ -214,13 +214,18 @@ def _size(candidate: TriedCandidate) -> str:
     return "" if candidate.file_bytes is None else text.size(candidate.file_bytes)
 
 
-def _front(candidates: list[TriedCandidate]) -> list[RenderableType]:
+def rejection(candidate: TriedCandidate, limit: float) -> str:
+    """An error under the limit is "too close" if its spread says that other inputs may pass it."""
+    return "too close" if candidate.error is not None and candidate.error <= limit else "over"
+
+
+def _front(candidates: list[TriedCandidate], limit: float) -> list[RenderableType]:
     def row(c: TriedCandidate) -> list[str]:
         what = [c.form.rpartition(", ")[2], layers_text(c)]
         engine = f"{Engine(**c.engine)} x{c.engine['threads']}"
         if c.failure:
             return ["fails", engine, *what, "", "", ""]
-        mark = "chosen" if c.chosen else "" if c.within_error else "over"
+        mark = "chosen" if c.chosen else "" if c.within_error else rejection(c, limit)
         return [mark, engine, *what, f"{c.speedup:.2f}x", _error(c.error), _size(c)]
 
     shown = [c for c in candidates if c.on_front or c.chosen or c.failure or c is candidates[0]]

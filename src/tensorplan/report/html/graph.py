@@ -70,6 +70,8 @@ def _shown(attribute: object) -> str:
             items = [_shown(item) for item in attribute[:_ITEMS_SHOWN]]
             rest = f" and {len(attribute) - len(items):,} more" if attribute[len(items) :] else ""
             return f"[{', '.join(items)}{rest}]"
+        case Data() if attribute.size <= _ITEMS_SHOWN and attribute.is_at_hand:
+            return _shown(tuple(attribute.array().ravel().tolist()))
         case Data():
             return f"a constant, {attribute.dtype.value}{list(attribute.shape)}"
         case float():

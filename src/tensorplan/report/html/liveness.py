@@ -44,7 +44,7 @@ def _alive(costs: Costs, peak: int, numbers: Mapping[Value, int]) -> Iterator[Js
 
     for value, first, last in costs.memory.buffers:
         if value.declared and first <= peak <= last:
-            yield row(value, f"steps {first + 1:,} to {last + 1:,}")
+            yield row(value, f"from step {first + 1:,} to {last + 1:,}")
     if kernel.bodies:
         inside, where = sizes.alive_inside(kernel), f"inside step {peak + 1:,}"
         if inside is None:

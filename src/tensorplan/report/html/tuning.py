@@ -3,27 +3,28 @@
 from tensorplan.placement.engine import Engine
 from tensorplan.report.documents import Json
 from tensorplan.report.html.page import html_page
-from tensorplan.report.tuning import TriedCandidate, advice, headlines, layers_text, usage_lines
+from tensorplan.report.tuning import TriedCandidate, advice, headlines, layers_text, rejection, usage_lines
 from tensorplan.tuning.accuracy import ROUNDING
 
 
 def tuning_html(report: Json, folder: str | None) -> str:
     candidates = [TriedCandidate(**fields) for fields in report["candidates"]]
+    limit = report["error_limit"]
     data = {
         "subtitle": f"{report['format']} \u00b7 measured on {report['processor']}",
         "facts": list(headlines(report, candidates)),
         "notes": [str(note) for note in advice(report)],
-        "limit": report["error_limit"],
+        "limit": limit,
         "rounding": ROUNDING,
-        "candidates": [_candidate(c, is_original=c is candidates[0]) for c in candidates],
+        "candidates": [_candidate(c, limit, is_original=c is candidates[0]) for c in candidates],
         "wideLayers": report["wide_layers"],
         "usage": usage_lines(report, folder),
     }
     return html_page(report["model"], data, "plot", "tuning")
 
 
-def _candidate(candidate: TriedCandidate, *, is_original: bool) -> Json:
-    verdict = "within the error" if candidate.within_error else "over the error"
+def _candidate(candidate: TriedCandidate, limit: float, *, is_original: bool) -> Json:
+    verdict = "within" if candidate.within_error else rejection(candidate, limit)
     verdict = "chosen" if candidate.chosen else "original" if is_original else verdict
     return {
         "verdict": "fails" if candidate.failure else verdict,

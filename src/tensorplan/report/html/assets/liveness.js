@@ -13,7 +13,7 @@ function memoryPlot({ steps, isPartial, nodes, peak }) {
     for (let first = 0; first < steps.length; first += stride) {
       const end = Math.min(first + stride, steps.length);
       const step = steps.indexOf(most(steps.slice(first, end), (bytes) => bytes), first);
-      const span = { x: x(first), width: x(end) - x(first) };
+      const span = { x: x(first), width: Math.max(x(end) - x(first), COLUMN_PIXELS) };
       const isKnown = !isPartial.slice(first, end).includes(true);
       columns.push(
         svg("rect", { class: "area", ...span, y: y(steps[step]), height: bottom - y(steps[step]) }),

@@ -1,6 +1,6 @@
 // The page of `tune`: what each candidate gains in speed, against its error.
 
-const VERDICTS = { chosen: colour(2), original: colour(1), "within the error": colour(0), "over the error": colour(-1) };
+const VERDICTS = { chosen: colour(2), original: colour(1), within: colour(0), "too close": colour(5), over: colour(-1) };
 
 const times = (speedup) => (speedup === null ? "" : `${speedup.toFixed(2)}\u00d7`);
 const error = (distance) => (distance === null ? "" : distance < 1e-3 && distance ? distance.toExponential(1) : `${Number(distance.toPrecision(2))}`);
@@ -48,7 +48,7 @@ main.append(
   soft(data.subtitle),
   el("section", { id: "verdict" }, facts(data.facts)),
   ...data.notes.map(note),
-  section("front", "Speed against error", "The line follows the fastest candidate at each error. Errors that are only rounding stand at the left edge.",
+  section("front", "Speed against error", "The line follows the fastest candidate at each error. Errors that are only rounding stand at the left edge. A candidate is too close if other inputs may take it over the limit.",
     frontPlot(), legend(Object.entries(VERDICTS))),
   section("candidates", "Candidates", "Every way to run the model that was tried.", candidateTable.element));
 if (data.wideLayers.length) {
