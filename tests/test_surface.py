@@ -17,6 +17,7 @@ from tensorplan.cost.catalog import BUILT_IN
 from tensorplan.formats.onnx.sample import sample_model
 from tensorplan.placement.catalog import delegate_names
 from tensorplan.rewrite.rules import RULES
+from tests.generation.decoders import decoder
 
 SURFACE = Path(__file__).with_name("samples") / "surface.txt"
 MADE_BY_USERS = ("Device", "TensorType")
@@ -46,6 +47,7 @@ DOCUMENTS = {
     "run": "run plan --check",
     "tune": "tune m.onnx --dim batch=1 --backend onnxruntime --seconds 0.01 -o fast",
     "memory": "memory m.onnx --dim batch=1",
+    "llm": "llm decoder --prompt 8 --generate 4 --measure",
     "devices": "devices",
     "delegates": "delegates",
 }
@@ -103,6 +105,8 @@ def fields(path, item):
 def documents():
     with TemporaryDirectory() as folder, chdir(folder):
         tensorplan.save(sample_model(), "m.onnx")
+        Path("decoder").mkdir()
+        decoder(Path("decoder"), "genai")
         for name, command in DOCUMENTS.items():
             with redirect_stdout(StringIO()) as out:
                 assert main([*command.split(), "--json"]) == 0

@@ -81,12 +81,13 @@ def _amounts(costs: Costs, sums: Iterable[CostTotals]) -> set[Dim]:
 
 def _kernels(lowered: Lowered) -> dict[Site, Json]:
     """What the target makes of each node. Nodes that are fused have the same `launch`."""
-    found: dict[Site, Json] = {site: {"kernel": "none: it never runs"} for site in lowered.elided}
-    found |= {site: {"kernel": "none: it is computed on loading"} for site in lowered.folded}
+    found: dict[Site, Json] = {}
     for launch, kernel in enumerate(lowered.kernels()):
         for site in kernel.sites:
             found.setdefault(site, {"kernel": kernel.op, "launch": launch})
-    return found
+    elided = {site: {"kernel": "none: it never runs"} for site in lowered.elided}
+    folded = {site: {"kernel": "none: it is computed on loading"} for site in lowered.folded}
+    return elided | folded | found
 
 
 def _roofs(costs: Costs) -> Json:

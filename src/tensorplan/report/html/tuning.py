@@ -3,7 +3,14 @@
 from tensorplan.placement.engine import Engine
 from tensorplan.report.documents import Json
 from tensorplan.report.html.page import html_page
-from tensorplan.report.tuning import TriedCandidate, advice, headlines, layers_text, rejection, usage_lines
+from tensorplan.report.tuning import (
+    TriedCandidate,
+    advice,
+    headlines,
+    layers_text,
+    rejection,
+    usage_lines,
+)
 from tensorplan.tuning.accuracy import ROUNDING
 
 
