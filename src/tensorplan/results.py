@@ -33,7 +33,7 @@ class Formula(str):
         return sorted(self._dim.symbols)
 
     def evaluate(self, dims: Mapping[str, int] | None = None, /, **sizes: int) -> int:
-        """Its value at some sizes. Dims that it does not depend on are ignored."""
+        """The formula's value at some sizes. Dims that it does not depend on are ignored."""
         given = {identifier(name): size for name, size in {**(dims or {}), **sizes}.items()}
         least = least_sizes(self._dim)
         if missing := sorted(least.keys() - given.keys()):

@@ -73,7 +73,7 @@ def _runs_on_micro(model: Model) -> bool:
 
 
 def arena_of(model: Model) -> int | None:
-    """In TFLite Micro. None for a model that it cannot run, or would refuse."""
+    """The model's arena in TFLite Micro, or None if that cannot run it."""
     if _runs_on_micro(model):
         with suppress(ModelError, LimitError):
             return sizer_for(model, Pins()).footprint.arena_bytes

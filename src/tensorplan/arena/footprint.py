@@ -23,7 +23,7 @@ class Placed(NamedTuple):
     last: int
 
     def overlaps(self, other: "Placed") -> bool:
-        """In their offsets."""
+        """Whether the two take some of the same offsets."""
         return self.offset < other.offset + other.size and other.offset < self.offset + self.size
 
 
@@ -39,7 +39,7 @@ class Footprint:
 
     @cached_property
     def activation_bytes(self) -> int:
-        """With the scratch, which lies among the activations."""
+        """The bytes that activations take, with the scratch that lies among them."""
         return max((item.offset + item.size for item in self.placed), default=0)
 
     @property
@@ -58,7 +58,7 @@ class Footprint:
 
     @cached_property
     def bytes_in_use(self) -> Array:
-        """At each step from -1 on. Bytes that several tensors share count once."""
+        """The bytes in use at each step from -1 on. Those that tensors share count once."""
         edges = np.unique([end for p in self.placed for end in (p.offset, p.offset + p.size)])
         widths, users = np.diff(edges), np.zeros(len(edges), np.int32)
         events = [(p.first, 1, p.offset, p.offset + p.size) for p in self.placed]

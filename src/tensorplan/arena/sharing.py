@@ -25,7 +25,7 @@ def buffers_of(blocks: Iterable[Block]) -> Buffers:
 
 
 def ways_to_share(flow: Dataflow) -> list[list[Block]]:
-    """Without parts and with them. A part keeps its whole alive, so either may need less."""
+    """Blocks without parts and with them. A part keeps its whole alive, so either may need less."""
     choices = [False, True] if flow.slices or flow.pieces else [False]
     return [_Sharing(flow, with_parts).blocks() for with_parts in choices]
 

@@ -51,7 +51,7 @@ class Sizer(Protocol):
 
     @property
     def footprint(self) -> Footprint:
-        """Of the model as it is."""
+        """The memory that the model takes as it is."""
 
     @property
     def input_shapes(self) -> dict[Value, tuple[int, ...]]: ...
@@ -59,4 +59,4 @@ class Sizer(Protocol):
     def plan(self, limits: Limits) -> ArenaPlan: ...
 
     def resized(self, shapes: dict[Value, tuple[int, ...]]) -> Resized | None:
-        """With other shapes for some inputs. None if the model cannot run on them."""
+        """The model with other shapes for some inputs, or None if it cannot run on them."""

@@ -6,7 +6,7 @@ from tensorplan.cli.options import print_json
 
 
 def configure(parser: ArgumentParser) -> None:
-    """It has no options of its own."""
+    """This command has no options of its own."""
 
 
 def run(arguments: Namespace) -> int:

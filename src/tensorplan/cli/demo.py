@@ -8,7 +8,7 @@ from tensorplan.errors import CheckError
 
 
 def configure(parser: ArgumentParser) -> None:
-    """It has no options of its own."""
+    """This command has no options of its own."""
 
 
 def run(arguments: Namespace) -> int:

@@ -114,7 +114,7 @@ class _Walk:
             yield from self._inner_instances(visit, is_open=instance.is_assumed)
 
     def _routed_instances(self, frame: Frame[Fact], routes: Routes) -> Iterator[NodeInstance]:
-        """For a graph of Switch and Merge. A node on a side that is not counted has no runs."""
+        """Walks a graph of Switch and Merge. A node on a side that is not counted has no runs."""
         instances: dict[Node, list[NodeInstance]] = {}
         open_sides: defaultdict[Value, defaultdict[Side, list[Node]]]
         open_sides = defaultdict(lambda: defaultdict(list))

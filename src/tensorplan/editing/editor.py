@@ -81,7 +81,7 @@ class Editor:
         return sorted(nodes, key=lambda node: self.places[node].position)
 
     def nodes_of(self, graph: Graph) -> list[Node]:
-        """As they are now, in running order."""
+        """A graph's nodes as they are now, in running order."""
         return self.in_order(self._members[graph])
 
     # Changes

@@ -13,7 +13,7 @@ _CHECKPOINTS = (".safetensors", ".bin", ".pt", ".pth")
 
 
 def entry_of(names: Collection[str], *, has_exports: bool) -> str | None:
-    """Among the names of a folder's own files. `has_exports`: it holds model files, at any depth.
+    """Picks the file that stands for a folder. `has_exports`: it holds model files at any depth.
 
     A `config.json` beside an export describes that export, unless PyTorch's weights are there too.
     """

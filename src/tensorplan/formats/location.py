@@ -105,7 +105,7 @@ class Location:
         return cls(hub.download(), hub)
 
     def sibling(self, name: str) -> Location:
-        """Of a model that this file names."""
+        """The location of a model that this file names."""
         hub = self.hub and replace(self.hub, file=str(PurePosixPath(self.hub.file).parent / name))
         return Location(self.fetch(name), hub)
 

@@ -119,7 +119,7 @@ class Decoder:
 
     @property
     def precision(self) -> str:
-        """Of most of the weights."""
+        """The name of the precision that most of the weights have."""
         weights: Counter[str] = Counter()
         for matrix in self.matrices:
             weights[matrix.precision.name] += matrix.weights
@@ -131,7 +131,7 @@ class Decoder:
 
     @property
     def active_parameters(self) -> int:
-        """Those that one token may use."""
+        """The parameters that one token may use."""
         return self.parameters - sum((e.count - e.chosen) * e.weights_each for e in self.experts)
 
     def copied_bytes(self, gpus: int) -> int:
@@ -140,7 +140,7 @@ class Decoder:
         return (gpus - 1) * sum(p.precision.bytes_of(p.weights) for p in whole)
 
     def cache_bytes(self, context: int, gpus: int = 1) -> int:
-        """Of one sequence, over all GPUs. With more GPUs than heads, each has a copy of one."""
+        """One sequence's cache over all GPUs. With more GPUs than heads, each copies a head."""
         bits = (
             state.elements_at(context) * state.dtype.bits
             if state.is_recurrent

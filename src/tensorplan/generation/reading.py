@@ -40,7 +40,7 @@ def read_decoder(interface: Interface) -> Decoder:
 
 
 def _at(dim: Dim, past: int = 1) -> int:
-    """For one new token of one sequence."""
+    """A formula's value for one new token of one sequence."""
     return size_at(dim, 1, 1, past)
 
 
@@ -203,7 +203,7 @@ class _Reader:
             self._limits.append(Limit(tokens, f"the table of positions of {kernel}"))
 
     def _precision(self, kernel: Kernel, matrices: Iterable[Tensor], weights: int) -> Precision:
-        """As stored. A packed matrix has its scales in the kernel's other inputs."""
+        """The precision as stored. A packed matrix has its scales in the kernel's other inputs."""
         matrices = list(matrices)
         dtype = next((d.dtype for m in matrices for d in _stored(m)), matrices[0].fact.dtype)
         bits = getattr(kernel.spec, "bits", 0)

@@ -53,7 +53,7 @@ class Shard:
         return replace(layer, heads=layer.heads // self._gpus, cache_heads=kept, cached=cached)
 
     def _sides(self, projection: Projection) -> tuple[float, float]:
-        """Its depth and its columns."""
+        """The depth and the columns of a projection on one GPU."""
         by_rows, by_columns = (self._gpus ** (projection.split == s) for s in ("rows", "columns"))
         return projection.depth / by_rows, projection.columns / by_columns
 

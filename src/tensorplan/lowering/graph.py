@@ -72,7 +72,7 @@ class Kernel(Node):
 
     @property
     def operands(self) -> list[Tensor]:
-        """In the order of the spec's family. A setting from an attribute is a constant."""
+        """The inputs in the order of the spec's family. An attribute's setting is a constant."""
         if self.own_operands is None:
             inputs = [tensor or NOTHING for tensor in self.inputs]
             self.own_operands = [
@@ -102,7 +102,7 @@ class Kernel(Node):
         return next(filter(None, self.outputs), NOTHING)
 
     def readers(self) -> Iterator[Kernel]:
-        """Only while an editor is open."""
+        """The kernels that read its results. They are known only while an editor is open."""
         for result in self.results:
             yield from result.users
 
@@ -166,7 +166,7 @@ class KernelEditor(Editor):
         super().__init__([graph])
 
     def of_kinds(self, kinds: Iterable[str] | None = None) -> list[Kernel]:
-        """In running order. None means every kind."""
+        """The kernels of some kinds, in running order. None means every kind."""
         wanted = self._by_kind if kinds is None else kinds
         found = (kernel for kind in wanted for kernel in self._by_kind.get(kind, ()))
         return cast(list[Kernel], self.in_order(k for k in found if k in self.places))

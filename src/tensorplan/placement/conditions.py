@@ -21,7 +21,7 @@ class Subject(NamedTuple):
 
     @property
     def operands(self) -> Sequence[Fact]:
-        """In the order of the node's family."""
+        """The node's inputs, in the order of its family."""
         return self.node.spec.operands(list(map(self.fact, self.node.inputs)))
 
     @property

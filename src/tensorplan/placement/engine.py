@@ -31,7 +31,7 @@ class Engine(NamedTuple):
         )
 
     def __str__(self) -> str:
-        """Without the threads."""
+        """The engine and its settings, without the threads."""
         off = [*self.disabled_optimizers, *["XNNPACK"] * (not self.optimize)]
         return ", ".join(filter(None, [self.backend, self.precision, *(f"no {n}" for n in off)]))
 

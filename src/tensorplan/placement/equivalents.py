@@ -57,7 +57,7 @@ def _mean(*xs: Expression) -> list[Term]:
 
 
 def _extreme(own: Callable[..., Term], other: Callable[..., Term], *xs: Expression) -> list[Term]:
-    """Of many operands, in pairs. Of two, as the opposite extreme of their negatives."""
+    """Takes a Max or Min of many operands in pairs, or of two as its opposite on negatives."""
     return [reduce(own, xs[2:], own(*xs[:2])) if xs[2:] else neg(other(*map(neg, xs)))]
 
 

@@ -69,7 +69,7 @@ def write_plan(plan: Plan, document: Mapping[str, Any], folder: Path) -> None:
 def write_folder(
     models: Iterable[Model], document: Mapping[str, Any], folder: Path, source: Path
 ) -> None:
-    """At every moment, plan.json names a whole plan: the old one, or the new one.
+    """Writes a plan, such that plan.json always names a whole one: the old or the new.
 
     The new pieces want the old ones' names. So they are written into a hidden folder, and
     plan.json names them there while they are copied into place.
@@ -169,7 +169,7 @@ def read_plan(path: Path) -> StoredPlan:
 
 
 def _piece(record: Record, folder: Path, given: set[str]) -> StoredPiece:
-    """Also adds the piece's outputs to `given`."""
+    """Reads a stored piece, and adds its outputs to `given`."""
     file, delegated = record.get("file", str), record.get("delegated", bool)
     path = (folder / file).absolute()
     parts = chain([path], path.glob("**/*"))  # a SavedModel is a folder

@@ -23,7 +23,7 @@ def pinned_sides(nodes: Sequence[Node], pins: Mapping[str, str]) -> dict[Node, s
 
 
 def matching_pins(nodes: Sequence[Node], pins: Mapping[str, str]) -> dict[str, str]:
-    """Without those whose nodes a rewrite has removed."""
+    """The user's pins, without those whose nodes a rewrite has removed."""
     return {key: pins[key] for key, found in _matches(nodes, pins) if found}
 
 

@@ -85,7 +85,7 @@ def piece_of(builder: ProblemBuilder, clusters: list[int]) -> Piece:
 
 
 def _break_even(problem: Problem, placement: Placement | None) -> float | None:
-    """It rests on no speed of the delegate. Infinite if calls and transfers cost too much."""
+    """The speed-up at which offloading gains nothing; infinite if calls and transfers undo it."""
     if not (placement and placement.pieces):
         return None
     there = placement.delegated

@@ -13,7 +13,7 @@ from tensorplan.placement.subsets import Dataflow
 
 
 class Limits(NamedTuple):
-    """On delegated pieces. One that is too large is split, and one too small stays on the host."""
+    """Limits on delegated pieces. One too large is split, and one too small stays on the host."""
 
     max_pieces: float = inf
     min_nodes: float = 1
@@ -77,7 +77,7 @@ class Problem:
         return gain
 
     def placed(self, delegated: Array) -> Placement:
-        """With pieces split where they are too large. Other limits are not looked at."""
+        """A placement whose pieces are split where they are too large. Other limits are ignored."""
         sides = delegated.tolist()
         groups = self.flow.groups(sides)
         if min(self.limits.max_nodes, self.limits.max_weight_bytes) < inf:

@@ -26,7 +26,7 @@ def all_supported(problem: Problem) -> Placement | None:
 
 
 def least_delegated(problem: Problem) -> Placement | None:
-    """Only what is pinned to the delegate."""
+    """Delegates only what is pinned to the delegate."""
     return problem.within_limits(problem.required)
 
 

@@ -33,7 +33,7 @@ def best_known(costs: Costs, measured: Measurement | None) -> Costs:
 
 
 def _pairs(costs: Costs, measured: Measurement) -> dict[str, _Pair]:
-    """By op type, the longest first."""
+    """Estimated and measured times by op type, the longest first."""
     if not measured.kernels:
         return {}
     if costs.prediction:

@@ -43,7 +43,7 @@ class Micro(NamedTuple):
 
 
 class Price(NamedTuple):
-    """Of strips."""
+    """The work and the time that strips add."""
 
     before: CostTotals
     after: CostTotals

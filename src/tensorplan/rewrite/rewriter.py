@@ -64,7 +64,7 @@ class Match(Generic[S]):
 
     @cached_property
     def facts(self) -> Facts:
-        """Of the operands."""
+        """What is known about each operand."""
         return self.spec.operands([self._fact(value) for value in self.node.inputs])
 
     @property

@@ -21,7 +21,7 @@ class Saving(NamedTuple):
 
 
 def running_ops(model: Model) -> Counter[str]:
-    """In all subgraphs and functions, each counted once. Constants are not work."""
+    """Counts the ops in all subgraphs and functions, each once. Constants are left out."""
     nodes = (node for graph in model.graph.walk() for node in graph.nodes)
     return Counter(node.op for node in nodes if not isinstance(node.spec, Constant))
 

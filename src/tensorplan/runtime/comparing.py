@@ -52,7 +52,7 @@ class Difference(NamedTuple):
 def differences(
     expected: Tensors, found: Tensors, tolerances: Mapping[str, Tolerance] = {}
 ) -> list[Difference]:
-    """At least one for each expected output."""
+    """Compares outputs. It gives at least one difference for each that is expected."""
     result: list[Difference] = []
     for name, wanted in expected.items():
         if name in found:

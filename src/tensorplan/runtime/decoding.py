@@ -32,7 +32,7 @@ class Job(NamedTuple):
 
 
 def run_step(session: Any, inputs: Mapping[str, Any], shared: Mapping[str, str]) -> dict[str, Any]:
-    """On OrtValues. `shared` gives the inputs that an output is to be written over."""
+    """Runs one step on OrtValues. `shared` gives the inputs that an output is written over."""
     binding, over = session.io_binding(), {output: name for name, output in shared.items()}
     for name, value in inputs.items():
         binding.bind_ortvalue_input(name, value)

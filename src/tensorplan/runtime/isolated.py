@@ -66,7 +66,7 @@ def isolated(model: Model, path: Path, backend: str, options: Options) -> Iterat
 
 
 def opened_here(session: IsolatedSession) -> Session:
-    """For a function that runs in the child."""
+    """The engine's own session, for a function that runs in the child."""
     if session.key not in _open_sessions:
         model = formats.load(str(session.path), session.signature)
         run = open_file(model, session.path, session.backend, session.options)

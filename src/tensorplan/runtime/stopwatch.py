@@ -70,7 +70,7 @@ class Turns(NamedTuple):
 def in_turns(
     calls: Sequence[Callable[[], object]], seconds: float, rounds: int, *, is_warm: bool = False
 ) -> Turns:
-    """At least `rounds` rounds, for at least `seconds`. Every other one is in reverse order."""
+    """Times calls in turn, for at least `rounds` and `seconds`. Every other round is reversed."""
     for call in () if is_warm else calls:
         _repeated(call, 0, _WARM_UPS)
     timed: list[list[float]] = []

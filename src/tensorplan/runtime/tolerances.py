@@ -37,7 +37,7 @@ _MAX_NOISE, _MAX_QUANTIZED_NOISE = 0.01, 0.2
 
 
 def tolerances_of(model: Model) -> dict[str, Tolerance]:
-    """By the name of each output."""
+    """The error that each output is allowed, by its name."""
     try:
         with holding_warnings():
             root = infer(model, Pins(trust_defaults=False)).root

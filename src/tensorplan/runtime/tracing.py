@@ -33,7 +33,7 @@ def traced_kernels(path: Path, feeds: Tensors, options: Options, runs: int = 1) 
 
 
 def onnxruntime_kernels(path: Path, feeds: Tensors, options: Options, runs: int) -> list[Traced]:
-    """Those of the main graph, in running order. The model's nodes must have names."""
+    """Profiles the main graph's kernels, in running order. The model's nodes must have names."""
     with TemporaryDirectory(prefix="tensorplan-") as folder:
         fused = Path(folder) / "fused.onnx"
         kernels = _profiled(path, feeds, options, runs, Path(folder), fused)
@@ -43,7 +43,7 @@ def onnxruntime_kernels(path: Path, feeds: Tensors, options: Options, runs: int)
 
 
 def openvino_kernels(path: Path, feeds: Tensors, options: Options, runs: int) -> list[Traced]:
-    """In running order."""
+    """Profiles OpenVINO's kernels, in running order."""
     compiled = openvino.compile_file(path, options, PERF_COUNT=True)
     request = compiled.create_infer_request()
     given = openvino.feeds_by_position(compiled, feeds)

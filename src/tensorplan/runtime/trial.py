@@ -55,7 +55,7 @@ class Trial:
 
 
 def feeds_for(plan: StoredPlan, given: Tensors | None, pins: Pins) -> dict[str, Any]:
-    """Without `given`, inputs are seeded. With it, only pinned values fill its gaps."""
+    """The inputs for a run: seeded ones, or else `given` with pinned values in its gaps."""
     names = [value.name for value in plan.inputs]
     given, pins = given and unaliased(given, plan.inputs), pins.resolved(plan.inputs)
     for name in (*(given or ()), *pins.shapes, *pins.values):

@@ -50,7 +50,7 @@ class Layer:
         return 1 if self.kind == "matmul" and not self.is_transposed else 0
 
     def weights(self) -> Array:
-        """For a product, as [inputs, outputs]."""
+        """The layer's weights. Those of a product are [inputs, outputs]."""
         assert self.stored.data
         array = self.stored.data.array()
         return array.T if self.is_transposed else array

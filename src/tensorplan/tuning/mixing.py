@@ -85,7 +85,7 @@ class Mixer:
         return layers
 
     def _is_bound_by_memory(self, layer: Layer) -> bool:
-        """By this machine's roofline. A weight of 4 bytes serves for 2 ops in each row."""
+        """Asks this machine's roofline. A weight of 4 bytes serves for 2 ops in each row."""
         device = host_cpu(self.base.engine.threads)
         ridge = matrix_peak(device, DType.FLOAT32) / device.gb_per_s
         return self._narrower.seen[layer.x].rows * 2 / 4 < ridge

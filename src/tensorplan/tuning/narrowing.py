@@ -142,7 +142,7 @@ class _Edit:
         build.nodes, build.constants = [], []
 
     def _erase(self, nodes: list[Node]) -> None:
-        """With the nodes that only they needed."""
+        """Erases nodes, and the nodes that only they needed."""
         editor = self._editor
         for node in nodes:
             for value in editor.erase(node) if node in editor.places else ():

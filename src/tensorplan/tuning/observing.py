@@ -16,7 +16,7 @@ _HEADROOM = 1.05  # fresh inputs reach a little further than the samples did
 
 
 class Observed(NamedTuple):
-    """Of one tensor. The arrays have an entry for each channel."""
+    """What the samples showed of one tensor. The arrays have an entry for each channel."""
 
     mean: Array
     low: Array

@@ -28,7 +28,7 @@ _MOST_SAMPLES = 6
 def layer_times(
     contest: Contest, candidate: Candidate, model: Model, owners: Sequence[Layer | None]
 ) -> dict[Layer, float]:
-    """As shares of the original's time. `owners` has the layer of each of the model's nodes."""
+    """Each layer's time, as a share of the original's. `owners` has the layer of each node."""
     contest.announce(f"profiling {candidate.form} on {candidate.engine}")
     contest.make_room()
     kernels = contest.session(model, candidate).in_child(

@@ -97,7 +97,7 @@ def _unpacked_weights(node: Node) -> Sequence[int]:
 
 
 def _accumulators(node: Node) -> Sequence[int]:
-    """Of a transposed convolution. One on int16 also widens a bias of that type."""
+    """A transposed convolution's scratch. One on int16 also widens a bias of that type."""
     width = {DType.INT8: 4, DType.INT16: 8}.get(result(node).dtype, 0)
     bias = operand(node, 3)
     sizes = width * prod(_shape(result(node))), 4 * _bytes(bias) * (bias.dtype is DType.INT16)

@@ -143,7 +143,7 @@ def is_compiled(model: Model) -> bool:
 
 
 def ops_of(model: Model) -> list[str]:
-    """Those that a firmware must register."""
+    """The ops that a firmware must register."""
     return sorted({node.op for node in _nodes(model)})
 
 

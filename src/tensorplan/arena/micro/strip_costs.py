@@ -18,7 +18,7 @@ from tensorplan.ir import Value
 
 
 class StripCost(NamedTuple):
-    """It sorts by the work that is added."""
+    """What some strips cost. These sort by the work that they add."""
 
     macs: int = 0
     written_bytes: int = 0
@@ -114,7 +114,7 @@ class Estimator:
         return max(min(tensor_bytes(region.output) - lead, tensor_bytes(x)), 0)
 
     def _peak(self, steps: Sequence[StripOp], sizes: Sequence[int]) -> int:
-        """Of a strip's own tensors. Its result lies in the region's output."""
+        """The peak of a strip's own tensors. Its result lies in the region's output."""
         last = {band: at for at, step in enumerate(steps) for band in step.inputs}
         blocks: dict[Band, list[int]] = {}  # each is a size, a first step and a last step
         changes = [0] * (len(steps) + 1)
@@ -159,6 +159,6 @@ class Estimator:
 
 
 def row_bytes(value: Value, axis: int) -> tuple[int, bool]:
-    """Also whether a row is contiguous."""
+    """The bytes in a row of a tensor, and whether they are contiguous."""
     shape = stored_fact(value).static_shape
     return tensor_bytes(value) // shape[axis], prod(shape[:axis]) == 1

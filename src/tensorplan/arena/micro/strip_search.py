@@ -33,7 +33,7 @@ class Choice(NamedTuple):
 
 
 def strip_choices(flow: Dataflow, structs: Structs) -> list[Choice]:
-    """From the least work to the least memory. The one without strips is left out."""
+    """The ways to compute in strips, from the least work to the least memory."""
     search = _Search(flow, structs)
     floor = search.weigh_regions()
     ending = defaultdict(list)
@@ -57,7 +57,7 @@ def strip_choices(flow: Dataflow, structs: Structs) -> list[Choice]:
 
 
 def _unbeaten(choices: Iterable[Choice]) -> list[Choice]:
-    """In order of work. One is beaten by an earlier one that needs no more, whatever follows."""
+    """Sorts choices by work, and drops each that needs no less memory than an earlier one."""
     kept: list[Choice] = []
     front: list[tuple[int, int]] = []
     for choice in sorted(choices, key=lambda choice: choice.cost):

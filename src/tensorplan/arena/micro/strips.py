@@ -69,7 +69,7 @@ class Strips(NamedTuple):
     Otherwise they pad it themselves, and compute rows at its edges that are thrown away."""
 
     def steps(self) -> list[list[StripOp]] | None:
-        """Of each strip. None if a strip would be nothing but padding."""
+        """The ops of each strip, or None if a strip would be nothing but padding."""
         height, found = self.region.rows, []
         for ends in pairwise(height * n // self.number for n in range(self.number + 1)):
             if (readings := self._readings(Rows(*ends))) is None:

@@ -37,7 +37,7 @@ def neighbours(sizes: tuple[float, ...], size: float) -> list[tuple[int, float]]
 
 
 class Rates(NamedTuple):
-    """Of one class of kernel."""
+    """The fitted rates of one class of kernel."""
 
     error: float  # the typical relative error of the timings that they were fitted to
     terms: Mapping[str, Curve]

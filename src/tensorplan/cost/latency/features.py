@@ -77,7 +77,7 @@ def kernel_features(
 
 
 def probe_features(probe: Inference, rules: LoweringRules, threads: int) -> list[KernelFeatures]:
-    """Of a model that calibration times."""
+    """The features of each kernel in a model that calibration times."""
     return kernel_features(lower(probe, rules), instances_of(probe), rules, threads)
 
 

@@ -153,7 +153,7 @@ class _Filtering(NamedTuple):
 
     @property
     def gemm(self) -> Gemm:
-        """With a row for each position."""
+        """The convolution as a matrix product, with a row for each position."""
         rows = self.batch * prod(self.spatial)
         return Gemm(self.groups, rows, self.inputs, self.outputs, prod(self.window))
 

@@ -22,7 +22,7 @@ class WeightsWriter:
     """Encodes tensors without copying their elements."""
 
     def __init__(self, external: Path | None = None, *, all_outside: bool = False) -> None:
-        """Without `external`, every tensor goes inside the model."""
+        """Puts every tensor inside the model, unless `external` is given."""
         self.spans = Spans(LAYOUT)
         self.external, self._all_outside = external, all_outside
         self.chunks: list[Chunk] = []

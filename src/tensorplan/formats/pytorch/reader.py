@@ -214,7 +214,7 @@ class _GraphReader:
         return result
 
     def _write_back(self, target: Value, written: Value) -> None:
-        """After `x[:2].copy_(y)`, whatever reads `x` depends on `y`."""
+        """Records a write in place: after `x[:2].copy_(y)`, whatever reads `x` depends on `y`."""
         self._updated[target] = written
         while (view := target.producer) and _is_aliasing(view) and (base := view.inputs[0]):
             target, current = base, self._latest(base)

@@ -29,7 +29,7 @@ def stage_op(request: Request, merged: Sequence[Node]) -> NativeOp | None:
 
 
 def _attributes(result: Fact, merged: Sequence[Node]) -> dict[str, Attribute] | None:
-    """Those that every stage with a function has."""
+    """The attributes that every stage with a function has."""
     if not result.parts or any(part.dtype is DType.UNKNOWN for part in result.parts):
         return None
     with_functions = [node.attributes for node in merged if node.bodies]

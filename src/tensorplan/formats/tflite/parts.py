@@ -64,7 +64,7 @@ def _positions(values: Sequence[Value]) -> list[int]:
 
 
 def _narrowed(definition: Record, ends: _Ends) -> Record:
-    """Without the names of tensors that are gone. The writer names new ones after their tensors."""
+    """A signature without the tensors that are gone. The writer adds those that are new."""
     kept, ((_, inputs), (_, outputs)) = copy(definition), ends
     kept.inputs = [alias for alias in listed(definition.inputs) if alias.tensorIndex in inputs]
     kept.outputs = [alias for alias in listed(definition.outputs) if alias.tensorIndex in outputs]

@@ -190,7 +190,7 @@ def _entry(value: Value) -> Entry:
 
 
 def _check_references(container: Container) -> None:
-    """Those that only a writer follows."""
+    """Checks the references that only a writer follows."""
     root = container.root
     for index in [entry.buffer for entry in listed(root.metadata)] + listed(root.metadataBuffer):
         container.buffer(index)

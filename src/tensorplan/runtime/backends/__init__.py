@@ -45,7 +45,7 @@ class Options:
     disabled_optimizers: tuple[str, ...] = ()  # of ONNX Runtime
 
     def tuned(self, engine: Engine) -> "Options":
-        """With an engine's settings. Threads that were asked for stand."""
+        """These options with an engine's settings. Threads that were asked for stand."""
         return replace(
             self,
             threads=self.threads or min(engine.threads, usable_cpus()),

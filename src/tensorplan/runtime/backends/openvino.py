@@ -55,7 +55,7 @@ def precision_settings(precision: str | None) -> dict[str, str]:
 
 
 def narrow_floats() -> list[str]:
-    """Those that this CPU has instructions for."""
+    """The 16-bit floats that this CPU has instructions for."""
     offered = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     return [name for name, word in (("bfloat16", "BF16"), ("float16", "FP16")) if word in offered]
 

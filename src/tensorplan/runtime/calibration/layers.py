@@ -143,7 +143,7 @@ def linear_layers(g: GraphBuilder) -> Outputs:
 
 
 def cold_linear_layers(g: GraphBuilder) -> Outputs:
-    """With more weights than the caches hold. Small kernels between them find their code gone."""
+    """Layers whose weights flush the caches, so that small kernels between them start cold."""
     rows = 1 if g.chance(0.2) else g.between(2, 256)
     x, left = g.activations(rows, g.between(256, 2048, 64)), g.between(3e6, 4e7)
     widest, small_kernels = g.pick((4096, 0), (4096, 3), (1024, 12))

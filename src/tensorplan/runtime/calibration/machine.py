@@ -57,7 +57,7 @@ def profile_of(found: ProbeTimings, suite: ProbeSuite, threads: int) -> Device:
 
 
 def rules_for(suite: ProbeSuite) -> LoweringRules:
-    """With the width of this machine's vector kernels."""
+    """The runtime's lowering rules, with the width of this machine's vector kernels."""
     rules = built_in_rules(suite.backend)
     if not rules.blocked:
         return rules._replace(block=2 * float32_lanes())

@@ -29,7 +29,7 @@ class DynamicallyQuantized(OnnxGraphBuilder):
 
 
 class Packed(OnnxGraphBuilder):
-    """Its products have weights of 4 bits."""
+    """Builds probes whose products have weights of 4 bits."""
 
     accuracy_level = 0
 
