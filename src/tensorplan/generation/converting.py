@@ -45,7 +45,9 @@ def with_weights(
 ) -> Decoder:
     """Quantizers leave embeddings, norms and routers alone. Only ONNX Runtime's does the head."""
     if not precision.is_quantized:
-        return _widened(decoder, precision)
+        # A checkpoint may keep a few weights wider than the rest, as DeepSeek does its routers.
+        is_as_stored = decoder.precision == decoder.dtype.value == precision.name
+        return decoder if is_as_stored else _widened(decoder, precision)
     if is_onnx and precision.name == "int4":
         precision = precision._replace(bits=4 + decoder.dtype.bits / _ONNX_BLOCK)
 

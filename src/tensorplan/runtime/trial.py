@@ -137,7 +137,10 @@ def checked(
     check = Check(reference, differences(expected, outputs, tolerances), shapes_of(own))
     if not check.mismatches:
         return check
-    with suppress(RunError), opened(whole, options=Options(optimize=False, take=take)) as session:
-        earned = with_noise(tolerances, differences(expected, session(nudged(own)), tolerances))
-        check = replace(check, differences=differences(expected, outputs, earned))
+    for optimize in (False, True):  # some of LiteRT's custom ops run only in its delegate
+        options = Options(optimize=optimize, take=take)
+        with suppress(RunError), opened(whole, options=options) as session:
+            movements = differences(expected, session(nudged(own)), tolerances)
+            earned = with_noise(tolerances, movements)
+            return replace(check, differences=differences(expected, outputs, earned))
     return check
