@@ -31,7 +31,8 @@ AUTO = """
 import numpy, onnx, onnxsim
 given = dict(numpy.load(sys.argv[2]))
 samples = [dict(zip(given, arrays)) for arrays in zip(*given.values())]
-onnx.save(onnxsim.quantize_auto(sys.argv[1], 0.02, calibration_data=samples[:4]), sys.argv[3])
+model, _ = onnxsim.simplify(onnx.load(sys.argv[1]))  # its quantizers need the types that this adds
+onnx.save(onnxsim.quantize_auto(model, 0.02, calibration_data=samples[:4]), sys.argv[3])
 """
 
 
@@ -81,13 +82,19 @@ def engine_of(folder):
     return json.loads((folder / "plan.json").read_text())["pieces"][0]["engine"]["backend"]
 
 
-def compare(entry, folder):
-    given, fresh = samples(entry.name, 24), each_of(samples(entry.name, 12, seed=1))
+def searched(entry, folder):
+    """The plans by name, and the seconds and peak megabytes of the search over all engines."""
+    given = samples(entry.name, 24)
     seconds, peak_mb = tuned(entry, given, folder / "any")
     plans = {"tune": folder / "any", "ONNX Runtime alone": folder / "any"}
     if engine_of(folder / "any") != "onnxruntime":
         tuned(entry, given, folder / "alone", "--backend", "onnxruntime")
         plans["ONNX Runtime alone"] = folder / "alone"
+    return plans, seconds, peak_mb
+
+
+def compare(entry, folder, plans, seconds, peak_mb):
+    given, fresh = samples(entry.name, 24), each_of(samples(entry.name, 12, seed=1))
     ways = stock_ways(entry, given, folder)
 
     original = tensorplan.Session(entry.path, threads=1).run
@@ -119,11 +126,13 @@ def compare(entry, folder):
 
 if __name__ == "__main__":
     logging.disable()
+    entries = [e for name in sys.argv[1:] or MAKERS if (e := corpus.MODELS[name]).path.exists()]
     rows, speeds = {}, []
-    for name in sys.argv[1:] or MAKERS:
-        if corpus.MODELS[name].path.exists():
-            with TemporaryDirectory() as scratch:
-                rows[name], found = compare(corpus.MODELS[name], Path(scratch))
+    with TemporaryDirectory() as scratch:
+        # Searches go first: a child's peak memory starts at that of this process.
+        searches = [searched(entry, Path(scratch, entry.name)) for entry in entries]
+        for entry, search in zip(entries, searches, strict=True):
+            rows[entry.name], found = compare(entry, Path(scratch, entry.name), *search)
             speeds.append(found)
     headings = list(max(rows.values(), key=len))
     print_table(

@@ -15,12 +15,12 @@ Metric: TypeAlias = Callable[[Tensors, Tensors], float]
 """The error of one sample, from the original's outputs and a candidate's."""
 
 ROUNDING = 1e-4  # what float32 is allowed, for sums in another order
-_CONFIDENCE = 0.99
+_CONFIDENCE = 0.999
 _FAINT = 1e-3
 
 
 def expected_bound(errors: Sequence[float], count: int) -> float:
-    """An error that 99 in 100 fresh samples stay within, if errors are log-normal.
+    """An error that 999 in 1,000 fresh samples stay within, if errors are log-normal.
 
     It is as tight as `count` errors allow, of which these may be only the first.
     """
