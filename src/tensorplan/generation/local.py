@@ -27,6 +27,9 @@ _ATTENTION_COPIES = 3  # of its new queries, keys and values: split by head, rot
 # Weights inside the file are parsed into the heap, then packed. Where they are too small to have
 # been mapped, the allocator keeps a share of the first copy, which varies from run to run.
 _MAPPED_BYTES, _KEPT_SHARE = 32 << 20, 1 / 3
+# Kernels' scratch splits the arena's free chunks, so that later buffers land on fresh pages. For
+# SmolLM2 that added 20% to the buffers in float32, and 50% in int4.
+_FRAGMENTED_SHARE = 0.4
 _NOTABLE_SHARE = 0.05
 
 
@@ -123,14 +126,16 @@ class OnnxRuntime(IdealRuntime):
         cache = work.batch * self._decoder.cache_bytes(work.context)
         new = work.prompt if interface.takes_prompts else 1
         logits = self._lowered.inference.root.facts[interface.logits].nbytes
-        activations = max(
-            size_at(self._buffer_bytes + logits, work.batch, *step)
-            for step in ((new, work.prompt - new), (1, work.context - 1))
+        steps = (new, work.prompt - new), (1, work.context - 1)
+        activations, buffers = (
+            max(size_at(size, work.batch, *step) for step in steps)
+            for size in (self._buffer_bytes + logits, self._buffer_bytes)
         )
         kept, largest = (size * weights // self._stored.weight_bytes for size in self._constants)
         copies = 0 if interface.shares_buffer else cache  # a step makes each tensor of it anew
-        loading = max(largest - cache - copies - activations, 0)
-        runtime = _PROCESS_BYTES + max(kept - weights, 0) + copies + loading
+        gaps = int(_FRAGMENTED_SHARE * buffers)
+        loading = max(largest - cache - copies - activations - gaps, 0)
+        runtime = _PROCESS_BYTES + max(kept - weights, 0) + copies + gaps + loading
         return Footprint(weights, cache, activations, runtime)
 
     def speed(self, work: Workload) -> Speed:

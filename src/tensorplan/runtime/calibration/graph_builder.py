@@ -60,6 +60,7 @@ class GraphBuilder(NodeBuilder, ABC):
     """Images are (batch, channels, height, width) here, whatever order the format keeps."""
 
     channel_axis: ClassVar[int]
+    weight_bits: ClassVar[int] = 32  # in a linear layer that is not quantized
     index_dtype: ClassVar[DType]
     other_functions: ClassVar[Mapping[str, NativeOp]]  # those that the encoder does not build
 

@@ -156,6 +156,16 @@ def cold_linear_layers(g: GraphBuilder) -> Outputs:
     return [x]
 
 
+def one_row_layers(g: GraphBuilder) -> Outputs:
+    """As in a decoder's step, which waits for weights that no cache holds."""
+    x, left = g.activations(1, g.between(512, 2048, 64)), g.between(3e7, 2e8) * 8 // g.weight_bits
+    while left > 0:
+        columns = g.between(512, 4096, 64)
+        left -= g.shape(x)[-1] * columns
+        x = g.linear(x, columns, bias=False)
+    return [x]
+
+
 def wide_linear_layer(g: GraphBuilder) -> Outputs:
     """As from a language model's last state to its words."""
     x = g.activations(row_count(g), g.between(64, 512, 64))

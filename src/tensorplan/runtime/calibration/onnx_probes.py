@@ -32,13 +32,14 @@ class Packed(OnnxGraphBuilder):
     """Builds probes whose products have weights of 4 bits."""
 
     accuracy_level = 0
+    weight_bits = 4
 
     def linear(self, x: Value, columns: int, *, bias: bool = True) -> Value:
         inner = self.shape(x)[-1]
         blocks = -(-inner // _PACKED_BLOCK)
         weights = self.weights(columns, blocks, _PACKED_BLOCK // 2, dtype=DType.UINT8)
         scales = self.weights(columns * blocks, fan_in=inner * 20)
-        sizes = {"K": inner, "N": columns, "bits": 4, "block_size": _PACKED_BLOCK}
+        sizes = {"K": inner, "N": columns, "bits": self.weight_bits, "block_size": _PACKED_BLOCK}
         sizes["accuracy_level"] = self.accuracy_level
         return self.native(NativeOp("MatMulNBits", [x, weights, scales], sizes, CONTRIB))[0]
 
