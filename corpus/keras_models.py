@@ -3,6 +3,7 @@
 The weights are seeded. A converted model is kept in the corpus's folder, as converting is slow.
 """
 
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,8 @@ _IMAGE = (96, 96, 3)
 def converted(name: str, precision: str) -> Path:
     path = FOLDER / "keras" / f"{name}-{precision}.tflite"
     if not path.exists():
-        contents = _convert(name, precision)
+        with redirect_stdout(None):  # Keras lists every variable
+            contents = _convert(name, precision)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(contents)
     return path

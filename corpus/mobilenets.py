@@ -1,5 +1,6 @@
 """Keras's MobileNets in int8, as they go onto microcontrollers. Their weights are random."""
 
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ def int8_mobilenet(name: str, pixels: int = 96) -> Path:
     path = FOLDER / "generated" / f"{name}-{pixels}.tflite"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(_converted(*_BUILDERS[name], pixels))
+        with redirect_stdout(None):  # Keras lists every variable
+            path.write_bytes(_converted(*_BUILDERS[name], pixels))
     return path
 
 

@@ -6,6 +6,8 @@ from tensorplan.cost.latency.amounts import Description, Feature, Setting, nbyte
 from tensorplan.lowering.graph import Kernel
 from tensorplan.ops.attention import Attention
 
+_TILE_KEYS = 512  # about as many as ONNX Runtime takes at once, with 1 MB of L2 cache
+
 
 def cached_attention(kernel: Kernel, spec: Attention, setting: Setting) -> Description:
     operands = [operand.fact for operand in kernel.operands]
@@ -18,7 +20,8 @@ def cached_attention(kernel: Kernel, spec: Attention, setting: Setting) -> Descr
     )
     tasks = batch * heads
     idle = ceil(tasks / setting.threads) * setting.threads / (tasks or 1)  # threads share out heads
-    scores = tasks * new * keys
+    masked = max(new - _TILE_KEYS, 0) // 2  # on average; tiles of keys after the query are skipped
+    scores = tasks * new * (keys - masked)
     macs = scores * widths
     is_in_place = spec.shared_buffers(operands, [result.fact for result in kernel.results])
     copied = 0 if is_in_place else nbytes(*kernel.results[1:3])
