@@ -5,10 +5,11 @@ import pytest
 import tensorplan
 from tensorplan.cost.latency.features import probe_features
 from tensorplan.generation.interface import interface_of
+from tensorplan.inference import infer
 from tensorplan.lowering.storage import built_in_rules
 from tensorplan.runtime.backends import Options
 from tensorplan.runtime.calibration import decoder_probes
-from tensorplan.runtime.calibration.onnx_builder import blank_model
+from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder, blank_model
 from tensorplan.runtime.calibration.suites import Probe
 from tensorplan.runtime.calibration.timing import time_probes
 from tests.generation.decoders import decoder
@@ -87,3 +88,16 @@ def test_calibration_times_a_decoders_kernels(phase, classes):
     assert (len(found.timings), found.refusals) == (3, [])
     rules = built_in_rules("onnxruntime")
     assert classes <= {kernel.key for probe in probes for kernel in probe_features(probe, rules, 1)}
+
+
+def test_a_long_prompt_is_priced_for_little_over_half_of_its_scores():
+    def share(new):
+        g = OnnxGraphBuilder(blank_model(), Random(0))
+        cache = decoder_probes._Cache(g, new, 0)
+        result, presents = cache.attended(g, g.input(cache.batch, new, cache.packed_width))
+        probe = infer(g.model([result, *presents]))
+        attention = probe_features(probe, built_in_rules("onnxruntime"), 1)[0]
+        amounts = {term.name: term.amount for term in attention.terms}
+        return amounts["scores"] / (amounts["heads"] * new * new)
+
+    assert (share(256), share(4096)) == (1, 9 / 16)
