@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import sqrt
 from statistics import median, quantiles
-from time import perf_counter_ns, sleep
+from time import perf_counter_ns, process_time, sleep
 from typing import NamedTuple
 
 import psutil
@@ -11,7 +11,7 @@ import psutil
 from tensorplan.cost.host import usable_cores
 
 _TURN_S = 0.03
-_REST_S = 0.02  # for an engine's idle threads to stop spinning
+_NAP_S, _MOST_NAPS = 0.02, 10
 _MEDIANS_ERROR = 1.25  # over a mean's
 _BUSY_CORES = 0.25  # of other programs' work, for each core that the machine has
 _WARM_UPS = 2  # ONNX Runtime plans its memory on the first run, and touches it on the second
@@ -83,8 +83,20 @@ def in_turns(
 
 
 def _turn_ns(call: Callable[[], object]) -> float:
-    sleep(_REST_S)
+    _await_idle_threads()
     return median(_repeated(call, _TURN_S, 1))
+
+
+def _await_idle_threads() -> None:
+    """An engine's threads spin after a call, and would slow the next engine's.
+
+    ONNX Runtime counts its spins, so how long they take depends on the processor.
+    """
+    for _ in range(_MOST_NAPS):
+        before = process_time()
+        sleep(_NAP_S)
+        if process_time() - before < _NAP_S / 2:
+            return
 
 
 def _others_cpu_s() -> float:
