@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tensorplan import partition, run
+from tensorplan import load, partition, run
 from tensorplan.runtime import racing
 from tensorplan.runtime.stopwatch import Turns
 from tests import oracle
@@ -99,3 +99,12 @@ def test_a_plan_without_xnnpack_runs_without_it(tmp_path, clock):
     plan.save(tmp_path / "plan")
     assert not read_plan(tmp_path / "plan" / "plan.json").pieces[0].engine.optimize
     assert run(tmp_path / "plan", check=True).mismatches == []
+
+
+def test_a_host_that_wins_is_saved_as_it_was_timed(toy, clock, tmp_path):
+    clock(3.6)
+    model = oracle.model(MODEL)
+    partition(model, toy(RUNS_HERE), dims={"n": 2}).save(tmp_path / "plan")
+    (piece,) = (tmp_path / "plan").glob("*.onnx")
+    assert load(piece).graph.inputs[0].declared == model.graph.inputs[0].declared
+    assert run(tmp_path / "plan")["y"].shape == (2, 64)

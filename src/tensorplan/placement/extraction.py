@@ -12,6 +12,9 @@ from tensorplan.placement.weights import SettledValues
 
 def piece_models(plan: Plan) -> Iterator[Model]:
     """Each holds its own nodes and the weights that they read, and declares its borders' types."""
+    if plan.race and not plan.is_offloaded and len(plan.pieces) == 1:
+        # This is the model that won the race. With sizes written in, an engine fuses it otherwise.
+        return iter([plan.loaded.model])
     extractor = Extractor(plan.loaded, plan.timed, plan.weights)
     return (extractor.model(piece, plan.replacements)[0] for piece in plan.pieces)
 
