@@ -12,11 +12,17 @@ from tensorplan.placement.weights import SettledValues
 
 def piece_models(plan: Plan) -> Iterator[Model]:
     """Each holds its own nodes and the weights that they read, and declares its borders' types."""
-    if plan.race and not plan.is_offloaded and len(plan.pieces) == 1:
+    if plan.race and not plan.is_offloaded and _is_whole(plan.pieces[0], plan.loaded.model.graph):
         # This is the model that won the race. With sizes written in, an engine fuses it otherwise.
         return iter([plan.loaded.model])
     extractor = Extractor(plan.loaded, plan.timed, plan.weights)
     return (extractor.model(piece, plan.replacements)[0] for piece in plan.pieces)
+
+
+def _is_whole(piece: Piece, graph: Graph) -> bool:
+    """Whether the piece has the graph's own borders. An input that nothing reads is in no piece."""
+    required = {value for value in graph.inputs if value.data is None}
+    return {*piece.inputs} == required and {*piece.outputs} == {*graph.outputs}
 
 
 def declared_type(loaded: Inference, timed: Inference, value: Value) -> Fact:
