@@ -151,13 +151,14 @@ def optimize(
     costs = cache(
         partial(_costs_before_and_after, original, optimized, reference, pins, found_device)
     )
+    arena = cache(arena_of)
     file, kept = SavedFile(bytes_on_disk(original)), {v.name for v in optimized.graph.inputs}
 
     def outcome() -> Outcome:
         before, after = costs()
         return Outcome(
-            Side(before, file.bytes_before, arena_of(original)),
-            Side(after, file.bytes_after, arena_of(optimized)),
+            Side(before, file.bytes_before, arena(original)),
+            Side(after, file.bytes_after, arena(optimized)),
             file.path,
             steps,
             [name for name in pins.values if name not in kept],

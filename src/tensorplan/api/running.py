@@ -22,7 +22,7 @@ from tensorplan.api.partitioning import Partition, whole_model
 from tensorplan.api.result import Deferred, Result, result
 from tensorplan.api.tuning import Tuning
 from tensorplan.errors import UsageError, blaming, speaks_flags
-from tensorplan.formats.footprint import outside_constants, require_weights
+from tensorplan.formats.footprint import has_linked_weights, require_weights
 from tensorplan.ir import Model
 from tensorplan.ops.datasets import is_pipeline
 from tensorplan.placement.extraction import joined
@@ -135,11 +135,9 @@ def plan_of(source: Runnable, stack: ExitStack) -> tuple[str, StoredPlan]:
     model = load(source)
     with blaming(model.origin):
         require_weights(model)
-    # Engines refuse weights behind a link that leaves the folder, as in a Hugging Face cache.
-    is_linked = any(
-        d.outside_path and d.outside_path.is_symlink() for d in outside_constants(model)
-    )
-    if is_linked or not (path and path.is_file() and path.suffix == model.dialect.suffix):
+    if has_linked_weights(model) or not (
+        path and path.is_file() and path.suffix == model.dialect.suffix
+    ):
         path = stack.enter_context(written(model))
     graph = model.graph
     optional = frozenset(value.name for value in graph.inputs if value.is_optional)

@@ -6,19 +6,21 @@ from typing import Any
 import tensorplan
 from tensorplan.cli.budgets import add_budget_options, add_limit_options, budget, enforce, limits
 from tensorplan.cli.exports import add_html_option, export_csv, export_html
-from tensorplan.cli.options import add_model_options, load_model, pins, print_result, working
+from tensorplan.cli.options import (
+    add_devices_option,
+    add_model_options,
+    load_model,
+    pins,
+    print_result,
+    working,
+)
 from tensorplan.errors import UsageError, option
 from tensorplan.heap import gc_paused
 
 
 def configure(parser: ArgumentParser) -> None:
     add_model_options(parser, sweeps=True)
-    parser.add_argument(
-        "--device",
-        metavar="D",
-        action="append",
-        help="a name from `devices`, or a profile (default: this machine); repeat it to compare",
-    )
+    add_devices_option(parser)
     parser.add_argument(
         "--measure", action="store_true", help="also run the model here, and time it"
     )

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 import tensorplan
 from tensorplan.cli.budgets import byte_size, enforce
 from tensorplan.cli.exports import add_html_option, export_csv, export_html
-from tensorplan.cli.options import print_result, working
+from tensorplan.cli.options import add_devices_option, print_result, working
 
 _SIZES = {
     "prompt": "tokens in each request (default: 512)",
@@ -25,12 +25,7 @@ def configure(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("sizes (several, as in 1,8,64, make a sweep)")
     for name, summary in _SIZES.items():
         group.add_argument(f"--{name}", metavar="N", type=_numbers, help=summary)
-    parser.add_argument(
-        "--device",
-        metavar="D",
-        action="append",
-        help="a name from `devices`, or a profile (default: this machine); repeat it to compare",
-    )
+    add_devices_option(parser)
     parser.add_argument(
         "--weights", metavar="T", help="as if they were a dtype, or fp8, int4, nvfp4 or mxfp4"
     )

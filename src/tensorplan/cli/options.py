@@ -55,6 +55,15 @@ def add_input_options(parser: ArgumentParser, *, sweeps: bool = False) -> None:
     )
 
 
+def add_devices_option(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        metavar="D",
+        action="append",
+        help="a name from `devices`, or a profile (default: this machine); repeat it to compare",
+    )
+
+
 def load_model(arguments: Namespace) -> "tensorplan.Model":
     return tensorplan.load(arguments.model, signature=arguments.signature)
 

@@ -66,8 +66,13 @@ class CostTotals(NamedTuple):
             1, count.macs, count.ops, line.on_target.bytes, *time, *gaps
         )._without_false_zeros()
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether some node's shapes or cost rule are missing from these totals."""
+        return bool(self.unknown_shapes or self.without_cost_rule)
+
     def _without_false_zeros(self) -> "CostTotals":
-        if not (self.unknown_shapes or self.without_cost_rule):
+        if not self.is_partial:
             return self
         return self._replace(
             macs=self.macs or UNKNOWN,

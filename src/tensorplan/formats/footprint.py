@@ -12,6 +12,11 @@ def outside_constants(model: Model) -> Iterator[Data]:
     return (data for data in constants if data and data.outside_path)
 
 
+def has_linked_weights(model: Model) -> bool:
+    """Engines refuse weights behind a link that leaves the folder, as in a Hugging Face cache."""
+    return any(d.outside_path and d.outside_path.is_symlink() for d in outside_constants(model))
+
+
 def bytes_on_disk(model: Model) -> int | None:
     """None for a model that came from no file, or whose files have gone since."""
     if model.path is None:

@@ -69,7 +69,6 @@ class OnnxRuntime(IdealRuntime):
         super().__init__(decoder, device, capacity_bytes)
         self._interface, self._stored = interface, stored
         is_as_stored = (decoder.matrices, decoder.cache) == (stored.matrices, stored.cache)
-        self._is_calibrated = bool(device.calibration) and is_as_stored
         if device.calibration and is_as_stored:
             self.method = "calibrated"
             self.description = f"predicted for {device.calibration.runtime}"
@@ -139,7 +138,7 @@ class OnnxRuntime(IdealRuntime):
         return Footprint(weights, cache, activations, runtime)
 
     def speed(self, work: Workload) -> Speed:
-        if not self._is_calibrated:
+        if self.method != "calibrated":
             return super().speed(work)
         each, notes = self._step(work, 1, work.mean_context)
         if self._interface.takes_prompts:

@@ -99,7 +99,7 @@ class _Reader:
         self._scales: dict[Hashable, int] = {}  # their elements and the zero points', by storage
         self._inner_norms: list[int] = []
         self._limits: list[Limit] = []
-        self._scores: tuple[int, int, int | None, _Flow] | None = None  # awaiting their values
+        self._scores: tuple[int, int, int | None] | None = None  # awaiting their values
         self._chosen = 0
         products = [kernel for kernel in lowered.kernels() if _is_projection(kernel)]
         if not products:
@@ -269,9 +269,9 @@ class _Reader:
         """Queries times keys give scores that grow with the cache. Those then meet the values."""
         result = kernel.y.fact
         if flow.states and (heads := _growth(result.size)):
-            self._scores = heads, _at(kernel.operands[0].fact.dim(-1)), _most(result.dim(-1)), flow
+            self._scores = heads, _at(kernel.operands[0].fact.dim(-1)), _most(result.dim(-1))
         elif self._scores and flow.states:
-            (heads, width, window, _), self._scores = self._scores, None
+            (heads, width, window), self._scores = self._scores, None
             return self._attended(heads, width, _at(result.size) // heads, window, flow)
         return flow
 

@@ -45,6 +45,7 @@ class Shard:
         self._projections, self._experts = Counter(decoder.projections), Counter(decoder.experts)
         self._attention = Counter(map(self._split_heads, decoder.attention))
         self._recurrent = Counter(state for state in decoder.states if state.is_recurrent)
+        self._inner_norms = Counter(decoder.inner_norms)
         self._bytes = decoder.dtype.bits / 8
 
     def _split_heads(self, layer: AttentionLayer) -> AttentionLayer:
@@ -72,7 +73,7 @@ class Shard:
         for e, count in self._experts.items():
             sizes = e.count, e.chosen, e.width, e.weights_each / gpus
             yield kernels.experts(tokens, *sizes, e.precision), count
-        for elements, count in Counter(decoder.inner_norms).items():
+        for elements, count in self._inner_norms.items():
             yield kernels.elementwise(2 * tokens * elements / gpus * self._bytes), count
         yield from self._attending(step)
         yield from self._recurring(step)

@@ -25,10 +25,6 @@ class _StageCost(NamedTuple):
     ops_a_call: Dim | None  # None without a function
     inaccurate: bool
 
-    @property
-    def is_partial(self) -> bool:
-        return bool(self.total.unknown_shapes or self.total.without_cost_rule)
-
 
 def _stages(costs: Costs) -> list[_StageCost]:
     root = costs.inference.root
@@ -81,7 +77,7 @@ def _cells(stage: _StageCost) -> list[str]:
     dataset = stage.dataset
     length = f"{dataset.size:,}" if isinstance(dataset.size, int) else "unknown"
     ops_a_call = "" if stage.ops_a_call is None else text.count(stage.ops_a_call)
-    if stage.ops_a_call not in (None, UNKNOWN) and stage.is_partial:
+    if stage.ops_a_call not in (None, UNKNOWN) and stage.total.is_partial:
         ops_a_call = f"at least {ops_a_call}"
     figures = ops_a_call, text.count(stage.total.ops), text.size(stage.total.bytes)
     return [

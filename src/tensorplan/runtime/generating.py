@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tensorplan.cost.device import Device
 from tensorplan.cost.latency.calibration import Runtime
 from tensorplan.errors import UsageError, option
-from tensorplan.formats.footprint import outside_constants, require_weights
+from tensorplan.formats.footprint import has_linked_weights, require_weights
 from tensorplan.generation.engine import Workload
 from tensorplan.generation.interface import Interface
 from tensorplan.ir import Fact
@@ -36,11 +36,7 @@ def generate(interface: Interface, work: Workload, device: Device) -> Generated:
         raise UsageError(f"{option('measure')} runs ONNX decoders only")
     threads = device.calibration and device.calibration.runtime.threads
     threads = threads or default_threads("onnxruntime")
-    # Engines refuse weights behind a link that leaves the folder, as in a Hugging Face cache.
-    is_linked = any(
-        d.outside_path and d.outside_path.is_symlink() for d in outside_constants(model)
-    )
-    is_usable = model.path and model.path.suffix == ".onnx" and not is_linked
+    is_usable = model.path and model.path.suffix == ".onnx" and not has_linked_weights(model)
     with nullcontext(model.path) if model.path and is_usable else written(model) as path:
         first, later, peak = _in_new_process(_job(interface, work, path, threads))
     runtime = Runtime("onnxruntime", threads=threads, noise=spread(later))

@@ -67,8 +67,7 @@ def _figures(line: NodeCost) -> Json:
 
 
 def _sum_figures(summed: CostTotals) -> Json:
-    is_partial = bool(summed.unknown_shapes or summed.without_cost_rule)
-    return sum_fields(summed) | {"isPartial": is_partial}
+    return sum_fields(summed) | {"isPartial": summed.is_partial}
 
 
 def _amounts(costs: Costs, sums: Iterable[CostTotals]) -> set[Dim]:

@@ -37,8 +37,7 @@ def _by_module(costs: Costs) -> dict[str, CostTotals]:
 
 def _differences(a: Mapping[str, CostTotals], b: Mapping[str, CostTotals]) -> Iterator[Json]:
     def figures(summed: CostTotals) -> Json:
-        is_partial = bool(summed.unknown_shapes or summed.without_cost_rule)
-        return {"nodes": summed.nodes, "isPartial": is_partial, **sum_fields(summed)}
+        return {"nodes": summed.nodes, "isPartial": summed.is_partial, **sum_fields(summed)}
 
     for name in {**a, **b}:
         if (old := a.get(name, _NO_NODES)) != (new := b.get(name, _NO_NODES)):
