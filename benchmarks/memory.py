@@ -10,7 +10,7 @@ from time import process_time
 import corpus
 import tensorplan
 from benchmarks.harness import TENSORPLAN, big_graph, print_table, usage
-from corpus.mobilenets import NAMES, int8_mobilenet
+from corpus.keras_models import FOR_MICROCONTROLLERS, converted
 from tests.arena import micro
 
 RUNS = 9
@@ -65,7 +65,7 @@ def row(name, path, folder):
 if __name__ == "__main__":
     used = usage(*TENSORPLAN, "memory", big_graph(100_000), "--dim", "batch=1", "--dim", "seq=16")
     paths = {name: corpus.MODELS[name].path for name in ("tiny-kws", "tiny-vww")}
-    paths |= {name: int8_mobilenet(name) for name in NAMES}
+    paths |= {name: converted(name, "int8") for name in FOR_MICROCONTROLLERS}
     with TemporaryDirectory() as folder:
         rows = [row(name, path, folder) for name, path in paths.items() if path.exists()]
     headings = "Model, Real arena, Stated, With -o, Least with strips, Its MACs, Its stated time"

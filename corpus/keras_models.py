@@ -11,6 +11,7 @@ import numpy as np
 from corpus import FOLDER
 
 NAMES = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3", "efficientnet", "convnext", "attention")
+FOR_MICROCONTROLLERS = ("mobilenet-v2", "mobilenet-v3")
 PRECISIONS = ("float", "float16", "dynamic", "int8")
 _IMAGE = (96, 96, 3)
 

@@ -4,20 +4,20 @@ import pytest
 
 import corpus
 import tensorplan
-from corpus.mobilenets import NAMES, int8_mobilenet
+from corpus.keras_models import FOR_MICROCONTROLLERS, converted
 from tests.arena import micro
 
 LEAST_SAVING = {"tiny-vww": 0.17}  # without strips
 
 
-@pytest.fixture(params=["tiny-kws", "tiny-vww", *NAMES])
+@pytest.fixture(params=["tiny-kws", "tiny-vww", *FOR_MICROCONTROLLERS])
 def name(request):
     return request.param
 
 
 def path_of(name):
-    if name in NAMES:
-        return int8_mobilenet(name)
+    if name in FOR_MICROCONTROLLERS:
+        return converted(name, "int8")
     if not corpus.MODELS[name].path.exists():
         pytest.skip(f"{name} is not in the corpus")
     return corpus.MODELS[name].path

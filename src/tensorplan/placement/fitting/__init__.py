@@ -32,11 +32,11 @@ RULES = {
     "stay-in-int8": _Entry(
         Quantize,
         quantized.on_integers,
-        "{count} x DEQUANTIZE, op, QUANTIZE as one MUL",
+        "{count} float ops between int8 tensors made an int8 MUL",
         Rounding.OF_RUNS,
     ),
     "wrap-in-qdq": _Entry(
-        Dequantize, quantized.as_qdq_group, "{count} x op on bare integers as a QDQ group"
+        Dequantize, quantized.as_qdq_group, "{count} integer lookups or reshapes put in QDQ groups"
     ),
 }
 
