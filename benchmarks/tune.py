@@ -84,7 +84,8 @@ def engine_of(folder):
 
 def searched(entry, folder):
     """The plans by name, and the seconds and peak megabytes of the search over all engines."""
-    given = samples(entry.name, 24)
+    usage(sys.executable, "-c", f"from corpus.samples import samples; samples({entry.name!r}, 24)")
+    given = samples(entry.name, 24)  # made by a child, to keep this process small
     seconds, peak_mb = tuned(entry, given, folder / "any")
     plans = {"tune": folder / "any", "ONNX Runtime alone": folder / "any"}
     if engine_of(folder / "any") != "onnxruntime":
