@@ -1,6 +1,7 @@
 """`tune` beside the stock ways to run faster, on one thread and within an error of 2%: [MODEL ...]
 
 Each way gets the same 24 samples. Errors are the largest on 12 others, and all ways take turns.
+`tune` is then tried on 100 more.
 Models that are not on disk are left out; see docs/development.md.
 """
 
@@ -116,7 +117,10 @@ def compare(entry, folder, plans, seconds, peak_mb):
     speeds = {name: turns.speedup(place) for place, name in enumerate(sessions, 1)}
     best = max([1, *(speeds[name] for name in ways if errors.get(name, 1) <= MAX_ERROR)])
     cells = {name: f"{speeds[name]:.2f} ({errors[name]:.1%})" for name in sessions}
+    more = each_of(samples(entry.name, 100, seed=3))
+    tail = [relative_distance(original(feeds), sessions["tune"](feeds)) for feeds in more]
     cells |= {
+        "Of 100, over": f"{sum(error > MAX_ERROR for error in tail)} ({max(tail):.1%})",
         "Best stock": f"{best:.2f}",
         "Search s": f"{seconds:.0f}",
         "Peak MB": f"{peak_mb:.0f}",

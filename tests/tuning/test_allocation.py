@@ -1,9 +1,11 @@
 from itertools import product
 
 import numpy as np
+import pytest
 
 from tensorplan.tuning.accuracy import expected_bound
 from tensorplan.tuning.allocation import Option, allocated
+from tensorplan.tuning.samples import Samples
 
 WIDE = Option(None, 0, 0)
 
@@ -27,6 +29,16 @@ def test_it_keeps_to_the_budget_and_comes_near_brute_force():
     assert np.mean(shares) > 0.95
 
 
-def test_the_bound_holds_for_99_in_100_fresh_errors():
-    errors = np.random.default_rng(0).lognormal(-4, 0.2, (3000, 13))
-    assert np.mean([fresh > expected_bound(seen, 12) for fresh, *seen in errors]) < 0.015
+@pytest.mark.parametrize("tail", ["normal", "gumbel"])
+@pytest.mark.parametrize("count", [6, 24])
+def test_few_fresh_errors_exceed_the_bound(tail, count):
+    errors = np.exp(getattr(np.random.default_rng(0), tail)(-4, 0.15, (4000, count + 1)))
+    exceeded = np.mean([fresh > expected_bound(seen, count) for fresh, *seen in errors])
+    assert exceeded < 0.004
+
+
+def test_samples_that_are_not_fitted_to_are_held_out():
+    given = [{"x": np.float32(number)} for number in range(24)]
+    fitted, held_out, _ = Samples(given[::2], given[1::2], 24).at_most(6, 18)
+    assert len(fitted) == 6
+    assert sorted(sample["x"] for sample in fitted + held_out) == list(range(24))

@@ -1,12 +1,12 @@
 """What errors on some samples say about other inputs."""
 
 from collections.abc import Callable, Sequence
-from math import exp, inf, log, sqrt
+from math import exp, inf, log, pi, sqrt
 from statistics import fmean, stdev
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from tensorplan.runtime.backends import Tensors
 from tensorplan.runtime.distances import arrays_in, distance
@@ -15,21 +15,24 @@ Metric: TypeAlias = Callable[[Tensors, Tensors], float]
 """The error of one sample, from the original's outputs and a candidate's."""
 
 ROUNDING = 1e-4  # what float32 is allowed, for sums in another order
-_CONFIDENCE = 0.999
+_CONFIDENCE = 0.998
+_GUMBEL_DEVIATIONS = (-log(-log(_CONFIDENCE)) - np.euler_gamma) * sqrt(6) / pi
 _FAINT = 1e-3
 
 
 def expected_bound(errors: Sequence[float], count: int) -> float:
-    """An error that 999 in 1,000 fresh samples stay within, if errors are log-normal.
+    """An error that about 1 in 500 fresh samples should exceed.
 
-    It is as tight as `count` errors allow, of which these may be only the first.
+    A sample's error comes mostly from its few worst tokens or pixels. So its logarithm is taken to
+    have the tail of a maximum, Gumbel's; a normal tail is exceeded far more often than it says.
+    The bound is as tight as `count` errors allow, of which these may be only the first.
     """
     worst = max(errors)
     if not (0 < worst < inf and errors[1:]):
         return worst
     logs = [log(max(error, worst / 4)) for error in errors]  # small errors say nothing of large
-    quantile = float(stdtrit(count - 1, _CONFIDENCE))
-    return max(worst, exp(fmean(logs) + quantile * stdev(logs) * sqrt(1 + 1 / count)))
+    doubt = float(stdtrit(count - 1, _CONFIDENCE) / ndtri(_CONFIDENCE)) * sqrt(1 + 1 / count)
+    return max(worst, exp(fmean(logs) + _GUMBEL_DEVIATIONS * doubt * stdev(logs)))
 
 
 def telling_error(first: Tensors, second: Tensors, computed: Sequence[str]) -> float:

@@ -32,7 +32,7 @@ _HEAT_S, _ROUNDS = 0.4, 3
 _MOST_HEATS = 5
 _SHARE_FOR_A_RACE = 1 / 40  # of the search's time
 _SHARE_FOR_ERRORS = 1 / 100  # of the search's time, for one candidate on one kind of sample
-_FEWEST_SAMPLES, _MOST_SAMPLES = (6, 12), 64  # fitted to, and held out
+_FEWEST_SAMPLES, _MOST_SAMPLES = (6, 18), 64  # fitted to, and held out
 
 
 class OutOfTime(Exception):

@@ -28,7 +28,10 @@ class Samples(NamedTuple):
     given: int  # how many the user gave; 0 if they are seeded
 
     def at_most(self, fitted: int, held_out: int) -> "Samples":
-        return Samples(_spread(self.fitted, fitted), _spread(self.held_out, held_out), self.given)
+        """Real samples that are not fitted to are held out too."""
+        kept = _spread(self.fitted, fitted)
+        spare = [s for s in self.fitted if self.given > 1 and not any(s is k for k in kept)]
+        return Samples(kept, _spread(self.held_out + spare, held_out), self.given)
 
 
 def _spread(samples: list[Tensors], count: int) -> list[Tensors]:
