@@ -1,9 +1,12 @@
-"""The blocked layout (NCHWc) in which ONNX Runtime convolves, and the copies into and out of it."""
+"""The layout in which a runtime convolves, and the copies into and out of it.
+
+ONNX Runtime interleaves channels in blocks (NCHWc). OpenVINO keeps them last (NHWC), as one block.
+"""
 
 from tensorplan.ir import DType, Op
 from tensorplan.lowering.graph import Kernel, KernelEditor, Tensor
 from tensorplan.lowering.rules import LoweringRules, any_matches
-from tensorplan.ops.conv import Conv
+from tensorplan.ops.conv import Conv, ConvTranspose
 from tensorplan.ops.movement import Concat
 from tensorplan.ops.pool import Pool
 
@@ -30,10 +33,10 @@ def block_channels(editor: KernelEditor, rules: LoweringRules) -> None:
         return copies[tensor]
 
     for kernel in editor.of_kinds():
-        is_blocked = _runs_blocked(kernel, rules)
+        is_blocked = (_runs_blocked if rules.block else _runs_channels_last)(kernel, rules)
         wants_blocks = is_blocked and not reads_plain_channels(kernel, rules.block)
         for tensor in dict.fromkeys(kernel.arguments):
-            if tensor.is_blocked != wants_blocks and not tensor.is_constant:
+            if tensor.is_blocked != wants_blocks and not tensor.is_constant and tensor.shape[2:]:
                 editor.replace_input(kernel, tensor, copy_of(tensor, kernel))
         if is_blocked:
             kernel.y.is_blocked = True
@@ -45,6 +48,15 @@ def reads_plain_channels(kernel: Kernel, block: int) -> bool:
     """A convolution over less than a block of channels reads them as they are."""
     spec = kernel.spec
     return isinstance(spec, Conv) and spec.groups == 1 and kernel.x.shape[1] < block
+
+
+def _runs_channels_last(kernel: Kernel, rules: LoweringRules) -> bool:
+    """Convolutions ask for it, and other kernels keep it if they are given it."""
+    if len(kernel.results) != 1 or not any_matches(rules.blocked, kernel):
+        return False
+    return isinstance(kernel.spec, Conv | ConvTranspose) or any(
+        tensor.is_blocked for tensor in kernel.arguments
+    )
 
 
 def _runs_blocked(kernel: Kernel, rules: LoweringRules) -> bool:

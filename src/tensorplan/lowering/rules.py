@@ -42,7 +42,7 @@ CONDITIONS: dict[str, Callable[[Kernel], bool]] = {
     "rank0": lambda k: any(t.shape == () for t in _constants(k)),
     "vector": _is_vector,
     "constant": lambda k: all(tensor.is_constant for tensor in k.operands[1:]),
-    "same": lambda k: k.x.fact.typed() == k.y.fact.typed() and k.x.fact.is_known,
+    "same": lambda k: k.operands[0].fact.typed() == k.y.fact.typed() and k.y.fact.is_known,
     "alike": lambda k: all(tensor.shape == k.y.shape for tensor in k.operands),
     "declared": lambda k: all(tensor.is_declared for tensor in k.operands),
     "static": lambda k: k.x.is_static,
@@ -106,5 +106,5 @@ class LoweringRules(NamedTuple):
     late_fusions: tuple[Fusion, ...] = ()  # once the layouts are chosen
     merges_duplicates: bool = False
     knows_shapes: bool = False  # before it runs, even where the file leaves them open
-    block: int = 1  # the channels or columns that a CPU's kernel computes at once
+    block: int = 1  # the channels in a block; 0 is all of them, which puts the channels last
     tile: int = 0  # the side of the square that a GPU's core computes; 0: this is not a GPU

@@ -37,7 +37,7 @@ def read_rules(record: Record) -> LoweringRules:
         tuple(map(_fusion, record.tables("late_fusions"))),
         record.get("merges_duplicates", bool, False),
         record.get("knows_shapes", bool, False),
-        int(record.count("block", 1)) or 1,
+        int(record.count("block", 1)),
         int(record.count("tile", 0)),
     )
 

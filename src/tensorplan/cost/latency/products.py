@@ -173,8 +173,8 @@ def convolution(kernel: Kernel, spec: Conv | ConvTranspose, setting: Setting) ->
         name = "stem_conv" if is_stem else "pointwise_conv" if gemm.taps == 1 else "conv"
 
     # Runtimes keep the channels of quantized tensors last, wherever the file has them.
-    has_channels_last = spec.window.channels_last or y.fact.dtype.bits == 8
-    if y.is_blocked:
+    has_channels_last = spec.window.channels_last or y.fact.dtype.bits == 8 or y.is_blocked
+    if y.is_blocked and setting.block:
         name, terms = f"blocked_{name}", _blocked(sizes, setting, is_stem=is_stem)
     elif sizes.is_depthwise:
         terms = _depthwise(sizes, has_channels_last=has_channels_last)

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from random import Random
 
 from tensorplan.cost.device import Device
-from tensorplan.cost.host import float32_lanes, host_cpu, processor_name
+from tensorplan.cost.host import host_cpu, processor_name
 from tensorplan.cost.latency.calibration import Calibration, Runtime
 from tensorplan.cost.latency.features import probe_features
 from tensorplan.cost.latency.fitting import Sample, fit
@@ -57,12 +57,12 @@ def profile_of(found: ProbeTimings, suite: ProbeSuite, threads: int) -> Device:
 
 
 def rules_for(suite: ProbeSuite) -> LoweringRules:
-    """The runtime's lowering rules, with the width of this machine's vector kernels."""
+    """The runtime's lowering rules, with the width of its blocks on this machine."""
     rules = built_in_rules(suite.backend)
-    if not rules.blocked:
-        return rules._replace(block=2 * float32_lanes())
+    if not (rules.blocked and rules.block):
+        return rules
     block = _channel_block(suite)
-    return rules._replace(block=block) if block else rules._replace(blocked=(), block=16)
+    return rules._replace(block=block) if block else rules._replace(blocked=())
 
 
 def _channel_block(suite: ProbeSuite) -> int | None:

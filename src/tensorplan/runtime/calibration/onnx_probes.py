@@ -1,4 +1,4 @@
-"""Probes of the kernels that only ONNX Runtime has, or that it reaches in ways of its own."""
+"""Probes of the ops that only ONNX has, and of kernels that ONNX Runtime reaches in its own way."""
 
 from tensorplan.formats.onnx.types import CODES
 from tensorplan.ir import BodyRef, DType, Graph, NativeOp, Value

@@ -128,36 +128,47 @@ def _common_suite(backend: str, blank: Model, builder: type[GraphBuilder]) -> Pr
     return suite
 
 
-def _onnxruntime_suite() -> ProbeSuite:
-    from tensorplan.runtime.calibration import decoder_probes as decoders
+def _onnx_suite(backend: str) -> ProbeSuite:
+    """For any runtime that reads ONNX."""
     from tensorplan.runtime.calibration import onnx_probes as probes
     from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder, blank_model
 
-    suite = _common_suite("onnxruntime", blank_model(), OnnxGraphBuilder)
-    suite.add(probes.Unblocked, layers.convolutions, 4, 1)
-    suite.add(probes.Unblocked, layers.narrow_convolutions, 2)
-    suite.add(probes.Unblocked, layers.stem, 1)
-    suite.add(probes.Unblocked, layers.depthwise, 1)
-    suite.add(probes.Unblocked, layers.residual_blocks, 1, 2)
+    suite = _common_suite(backend, blank_model(), OnnxGraphBuilder)
     suite.add(probes.DynamicallyQuantized, layers.linear_layers, 3)
     suite.add(probes.DynamicallyQuantized, layers.cold_linear_layers, 0, 1)
     suite.add(probes.DynamicallyQuantized, layers.transformer_blocks, 3, 1)
     suite.add(probes.Packed, layers.linear_layers, 2)
     suite.add(probes.Packed, layers.cold_linear_layers, 0, 1)
+    add = partial(suite.add, OnnxGraphBuilder)
+    add(probes.signal_convolutions, 6)
+    add(probes.channel_norms, 2, each="BatchNormalization InstanceNormalization")
+    add(streams.unary, 1, each="erf hard_sigmoid softplus reciprocal")
+    add(probes.conversion, 1, each="cast quantize dequantize dynamic_quantize swish")
+    add(probes.conversion, 1, each="logic cumulative_sum arg_reduce across")
+    add(probes.rms_norm, 1)
+    add(probes.recurrence, 3)
+    return suite
+
+
+def _onnxruntime_suite() -> ProbeSuite:
+    from tensorplan.runtime.calibration import decoder_probes as decoders
+    from tensorplan.runtime.calibration import onnx_probes as probes
+    from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder
+
+    suite = _onnx_suite("onnxruntime")
+    suite.add(probes.Unblocked, layers.convolutions, 4, 1)
+    suite.add(probes.Unblocked, layers.narrow_convolutions, 2)
+    suite.add(probes.Unblocked, layers.stem, 1)
+    suite.add(probes.Unblocked, layers.depthwise, 1)
+    suite.add(probes.Unblocked, layers.residual_blocks, 1, 2)
     suite.add(decoders.PackedOnIntegers, layers.linear_layers, 4, 1)
     suite.add(decoders.PackedOnIntegers, layers.wide_linear_layer, 1, 1)
     suite.add(decoders.PackedOnIntegers, layers.one_row_layers, 0, 2)
     suite.add(decoders.PackedOnIntegers, decoders.decoder_blocks, 2, 1, each="decode prefill")
     add = partial(suite.add, OnnxGraphBuilder)
     add(layers.one_row_layers, 0, 1)
-    add(probes.signal_convolutions, 6)
-    add(probes.channel_norms, 2, each="BatchNormalization InstanceNormalization")
-    add(streams.unary, 1, each="erf hard_sigmoid softplus reciprocal is_nan")
-    add(probes.conversion, 1, each="cast quantize dequantize dynamic_quantize swish")
-    add(probes.conversion, 1, each="logic cumulative_sum arg_reduce across")
+    add(streams.unary, 1, each="is_nan")
     add(probes.bias_gelu, 1)
-    add(probes.rms_norm, 1)
-    add(probes.recurrence, 3)
     add(probes.fused_attention, 1)
     add(decoders.cached_attention, 3, 2, each="decode prefill")
     add(decoders.decoder_blocks, 1, 1, each="decode")
@@ -166,20 +177,9 @@ def _onnxruntime_suite() -> ProbeSuite:
 
 
 def _openvino_suite() -> ProbeSuite:
-    from tensorplan.runtime.calibration import onnx_probes as probes
-    from tensorplan.runtime.calibration.onnx_builder import OnnxGraphBuilder, blank_model
-
     with needing("openvino", "calibrating OpenVINO"):
         version("openvino")
-    suite = _common_suite("openvino", blank_model(), OnnxGraphBuilder)
-    add = partial(suite.add, OnnxGraphBuilder)
-    add(probes.signal_convolutions, 6)
-    add(probes.channel_norms, 2, each="BatchNormalization InstanceNormalization")
-    add(streams.unary, 1, each="erf hard_sigmoid softplus reciprocal")
-    add(probes.conversion, 1, each="cast swish logic cumulative_sum arg_reduce across")
-    add(probes.rms_norm, 1)
-    add(probes.recurrence, 2)
-    return suite
+    return _onnx_suite("openvino")
 
 
 def _litert_suite() -> ProbeSuite:
