@@ -213,7 +213,7 @@ class Batch(Stage):
     def length(self, operands: Facts) -> Dim:
         source, size, drops = operands[:3]
         if at_least(0, size.item):
-            raise ShapeError(f"the batch size is {size.item}")
+            raise ShapeError(f"the batch size must be 1 or more, not {size.item}")
         if self._is_full(operands):
             return source.size // size.item
         return ceil_div(source.size, size.item) if not drops.present or drops.item == 0 else UNKNOWN

@@ -56,7 +56,7 @@ class Elementwise(Op):
     def infer(self, operands: Facts) -> Facts:
         function, present = FUNCTIONS[self.function], [fact for fact in operands if fact.present]
         if not function.takes(operands):
-            raise ShapeError(f"{len(present)} is the wrong number of operands for it")
+            raise ShapeError(f"it cannot take this number of operands: {len(present)}")
         dtype = common_dtype(present[:1] if self.function == "pow" else present)
         shape = broadcast(*(operand.shape for operand in present))
         if self.function == "complex":

@@ -218,7 +218,7 @@ class Blocks(Movement):
 
     def infer(self, operands: Facts) -> Facts:
         if self.size < 1:
-            raise ShapeError(f"the block size is {self.size}")
+            raise ShapeError(f"the block size must be 1 or more, not {self.size}")
         batch, *rest = operands[0].dims(4)
         channels = rest.pop(-1 if self.channels_last else 0)
         if self.to_depth:

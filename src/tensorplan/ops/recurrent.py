@@ -101,7 +101,7 @@ class Svdf(KeepsState):
     def infer(self, operands: Facts) -> Facts:
         x, features, _ = operands
         if self.rank < 1:
-            raise ShapeError(f"the rank is {self.rank}")
+            raise ShapeError(f"its rank must be 1 or more, not {self.rank}")
         agree(x.dim(-1), features.dim(-1), "the input's and the filters' widths")
         return [x.like((x.dim(0), features.dim(0) // self.rank))]
 

@@ -38,7 +38,7 @@ def constant(node: Native) -> Op:
             try:
                 return Constant(ArrayData(np.array(attribute, dtype)))
             except (TypeError, ValueError) as error:
-                raise ModelError(f"attribute '{name}' has another type") from error
+                raise ModelError(f"attribute '{name}' is of the wrong type") from error
     raise ModelError("attribute 'value' is missing")
 
 
