@@ -223,3 +223,14 @@ def test_threads_may_share_a_session(backend):
             session.run({})
     with pytest.raises(UsageError, match="closed"):
         session.run(feeds[0])
+
+
+def test_fewer_layers_are_tried_where_all_of_them_are_too_many(monkeypatch):
+    """The layers' own errors say that all would fit, but the measurement says otherwise."""
+    monkeypatch.setattr(mixing, "FOR_SPEED", [next(p for p in mixing.FOR_SPEED if not p.finer)])
+    whole = tensorplan.tune(mlp(), inputs=SAMPLES, max_error=0.5, **QUICK)
+    monkeypatch.setattr(
+        mixing, "layer_noise", lambda _, __, layers, *___: dict.fromkeys(layers, 1e-9)
+    )
+    part = tensorplan.tune(mlp(), inputs=SAMPLES, max_error=whole.error, **QUICK)
+    assert 0 < len(part.to_dict()["layers"]) < len(whole.to_dict()["layers"])

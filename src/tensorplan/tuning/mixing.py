@@ -170,22 +170,13 @@ class Mixer:
         floor = (base.bound or 0) ** 2
         room = contest.limit**2 - floor
         low, high, budget, gained = 0.0, inf, room * _FIRST_SHARE, 0.0
-        tried: list[Mixture] = [{}, *(each.candidate.mixture for each in self.uniform)]
         for _ in range(_MOST_MIXTURES):
             chosen = allocated(self.options, budget)
-            candidate = Candidate(
-                base.form, base.engine, {k: o.precision for k, o in chosen.items()}
-            )
             noise = sum(option.noise for option in chosen.values())
             gain = sum(option.gain for option in chosen.values())
-            if candidate.mixture in tried or gain < gained * _WORTH_ANOTHER_TRY:
+            if not chosen or gain < gained * _WORTH_ANOTHER_TRY:
                 return
-            tried.append(candidate.mixture)
-            with contest.passing(self._narrower.narrowed(candidate.mixture).model) as (
-                candidate.path,
-                model,
-            ):
-                contest.enter(candidate, model)
+            candidate = self._measured({layer: o.precision for layer, o in chosen.items()})
             if candidate.bound is None:
                 return
             if contest.is_within(candidate):
@@ -198,6 +189,18 @@ class Mixer:
             budget = noise * room / added * _NEAR_THE_LIMIT if added > 0 else inf
             if not low < budget < high:
                 budget = sqrt(low * high) if low and isfinite(high) else 4 * low or high / 4
+
+    def _measured(self, mixture: Mixture) -> Candidate:
+        """A mixture of all layers in one precision has been in the contest already."""
+        for each in self.uniform:
+            if each.candidate.mixture == mixture:
+                return each.candidate
+        candidate = Candidate(self.base.form, self.base.engine, mixture)
+        narrowed = self._narrower.narrowed(mixture).model
+        with self._contest.passing(narrowed) as (candidate.path, model):
+            del narrowed  # its weights
+            self._contest.enter(candidate, model)
+        return candidate
 
 
 def reasons_to_stay_wide(
