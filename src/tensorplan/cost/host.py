@@ -31,7 +31,7 @@ def processor_name() -> str:
 
 @cache
 def host_cpu(threads: int | None = None) -> Device:
-    cores, lanes = min(threads or usable_cores(), usable_cores()), float32_lanes()
+    cores, lanes = min(threads or usable_cores(), usable_cores()), _float32_lanes()
     clock = psutil.cpu_freq() if hasattr(psutil, "cpu_freq") else None
     reported = round((clock.max or clock.current) / 1000, 1) if clock else 0
     ghz = reported or _ASSUMED_GHZ
@@ -52,7 +52,7 @@ def host_cpu(threads: int | None = None) -> Device:
     )
 
 
-def float32_lanes() -> int:
+def _float32_lanes() -> int:
     simd = np.show_config(mode="dicts")["SIMD Extensions"]
     features = [*simd.get("baseline", ()), *simd.get("found", ())]
     widths = (n for names, n in _FLOAT32_LANES.items() for f in features if f.startswith(names))

@@ -20,6 +20,12 @@ def _is_vector(kernel: Kernel) -> bool:
     return any(t.is_constant and 1 < prod(t.shape) == max(t.shape) for t in kernel.operands)
 
 
+def _is_same(kernel: Kernel) -> bool:
+    """Whether the result has the type and shape of the first operand, constant or not."""
+    result = kernel.y.fact
+    return result.is_known and any(t.fact.typed() == result.typed() for t in kernel.operands[:1])
+
+
 def _is_swap(kernel: Kernel) -> bool:
     order = kernel.operands[-1].fact.ints or tuple(reversed(range(len(kernel.x.shape))))
     return order[:-2] == tuple(range(len(order) - 2)) and order[-2:] > order[:-3:-1]
@@ -42,7 +48,7 @@ CONDITIONS: dict[str, Callable[[Kernel], bool]] = {
     "rank0": lambda k: any(t.shape == () for t in _constants(k)),
     "vector": _is_vector,
     "constant": lambda k: all(tensor.is_constant for tensor in k.operands[1:]),
-    "same": lambda k: k.operands[0].fact.typed() == k.y.fact.typed() and k.y.fact.is_known,
+    "same": _is_same,
     "alike": lambda k: all(tensor.shape == k.y.shape for tensor in k.operands),
     "declared": lambda k: all(tensor.is_declared for tensor in k.operands),
     "static": lambda k: k.x.is_static,

@@ -191,10 +191,10 @@ class Mixer:
                 budget = sqrt(low * high) if low and isfinite(high) else 4 * low or high / 4
 
     def _measured(self, mixture: Mixture) -> Candidate:
-        """A mixture of all layers in one precision has been in the contest already."""
-        for each in self.uniform:
-            if each.candidate.mixture == mixture:
-                return each.candidate
+        """It may have been in the contest already, as all layers in one precision have."""
+        for earlier in self._contest.candidates:
+            if (earlier.engine, earlier.mixture) == (self.base.engine, mixture):
+                return earlier
         candidate = Candidate(self.base.form, self.base.engine, mixture)
         narrowed = self._narrower.narrowed(mixture).model
         with self._contest.passing(narrowed) as (candidate.path, model):
