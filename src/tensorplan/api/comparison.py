@@ -131,8 +131,8 @@ def compare(
         else:
             if given is None:
                 image = ImageOptions(image_size, mean, std)
-                found = [preprocessing_of(each.model, processor, image) for each in (first, second)]
-                prepared = next((each for each in found if not isinstance(each, str)), found[0])
+                found = (preprocessing_of(each.model, processor, image) for each in (first, second))
+                prepared = next(filter(None, found), None)
                 given = samples_of(model, inputs, pins, preprocessing=prepared, keep=targets)
             with blaming(inputs if isinstance(inputs, str | os.PathLike) else model.origin):
                 samples = each_sample(model, pins, [renamed(arrays, pairs) for arrays in given])

@@ -14,7 +14,7 @@ from tensorplan.errors import UsageError, blaming, option
 from tensorplan.evaluation.samples import Annotated, Samples, given_sample, spread
 from tensorplan.evaluation.task_metrics import AccuracyDrop, metric_named
 from tensorplan.exporting.repositories import preprocessing_at
-from tensorplan.exporting.sources import exported_preprocessing
+from tensorplan.exporting.sources import exported_preprocessing, preprocessing_failure
 from tensorplan.inference import Pins
 from tensorplan.inference.pins import NO_PINS, input_facts
 from tensorplan.inference.symbols import Symbols
@@ -40,8 +40,8 @@ class ImageOptions(NamedTuple):
 
 def preprocessing_of(
     model: Model, processor: str | PathLike[str] | None = None, image: ImageOptions | None = None
-) -> Preprocessing | str:
-    """The one that is asked for, or that came with the model; or else why there is none."""
+) -> Preprocessing | None:
+    """The preprocessing that is asked for, or else the one that came with the model."""
     if image and any(each is not None for each in image):
         if processor is not None:
             raise UsageError(f"give {option('processor')} or an image's size, mean and deviation")
@@ -49,12 +49,13 @@ def preprocessing_of(
     if processor is not None:
         with blaming(processor):
             return _of_plan_in(processor) or preprocessing_at(fspath(processor))
-    return (
-        _of_plan_in(model.origin)
-        or exported_preprocessing(model)
-        or f"a model's file does not say how its inputs are prepared. Name its repository with "
-        f"{option('processor')}, or for images give {option('mean')} and {option('std')}"
-    )
+    return _of_plan_in(model.origin) or exported_preprocessing(model)
+
+
+def no_preprocessing(model: Model, advice: str) -> UsageError:
+    """The error for raw inputs to a model that has no preprocessing."""
+    cause = preprocessing_failure(model) or f"the model does not say how. {advice}"
+    return UsageError(f"raw inputs cannot be prepared: {cause}")
 
 
 def _of_plan_in(folder: str | PathLike[str]) -> Preprocessing | None:
@@ -97,14 +98,12 @@ def _needed_inputs(model: Model, pins: Pins) -> dict[str, Fact]:
     return {v.name: fact for v, fact in pairs if not (v.is_optional or v.name in pins.values)}
 
 
-def feeder_for(model: Model, preprocessing: Preprocessing | str, pins: Pins = NO_PINS) -> Feeder:
-    if isinstance(preprocessing, str):
-        raise UsageError(f"raw inputs cannot be prepared: {preprocessing}")
+def feeder_for(model: Model, preprocessing: Preprocessing, pins: Pins = NO_PINS) -> Feeder:
     return Feeder(preprocessing.processor, _needed_inputs(model, pins))
 
 
 def with_batches(
-    samples: Samples, model: Model, preprocessing: Preprocessing | str, pins: Pins
+    samples: Samples, model: Model, preprocessing: Preprocessing, pins: Pins
 ) -> Samples:
     """Their requests are the batches that `predict` would make of them all."""
     batches = feeder_for(model, preprocessing, pins).batches(samples.fitted + samples.held_out)
@@ -137,7 +136,7 @@ def samples_of(
     inputs: Any,
     pins: Pins = NO_PINS,
     *,
-    preprocessing: Preprocessing | str | None = None,
+    preprocessing: Preprocessing | None = None,
     labels: Sequence[object] | None = None,
     keep: Mapping[str, float] = {},
 ) -> list[Mapping[str, Any]]:
@@ -147,11 +146,16 @@ def samples_of(
             raise UsageError("beside arrays, give the labels as one more, named labels")
         return all_arrays_of(inputs)
     preprocessing = preprocessing or preprocessing_of(model)
-    if isinstance(preprocessing, str) and isinstance(inputs, np.ndarray):
+    if preprocessing is None and isinstance(inputs, np.ndarray):
         return all_arrays_of(cast(Any, inputs))  # which says that arrays need names
     with blaming(model.origin):
+        if preprocessing is None:
+            raise no_preprocessing(
+                model,
+                f"Name its repository with {option('processor')}, "
+                f"or for images give {option('mean')} and {option('std')}",
+            )
         feeder = feeder_for(model, preprocessing, pins)
-    assert isinstance(preprocessing, Preprocessing)
     examples = _examples(inputs, feeder)
     if labels is not None:
         if len(labels) != len(examples):

@@ -11,7 +11,7 @@ from weakref import finalize
 import numpy as np
 
 from tensorplan.api.arguments import by_name, whole_number
-from tensorplan.api.raw import feeder_for
+from tensorplan.api.raw import feeder_for, no_preprocessing
 from tensorplan.api.running import Runnable, on_engine, plan_of
 from tensorplan.engines.config import EngineConfig
 from tensorplan.errors import UsageError, blaming
@@ -26,7 +26,6 @@ from tensorplan.preprocessing.feeding import Feeder, joined
 from tensorplan.preprocessing.stored import Preprocessing
 
 _PREPARED_AT_ONCE = {"text": 4096, "image": 1, "sound": 1}  # only texts share a batch
-_NO_PREPROCESSING = "none was stored with it. Tune it from its repository, or with `processor`"
 
 
 class Session:
@@ -105,17 +104,19 @@ class Session:
     @property
     def labels(self) -> list[str]:
         """The names of the classes that `predict` scores, if the model has any."""
-        return [] if isinstance(self._preprocessing, str) else [*self._preprocessing.labels]
+        return [*self._preprocessing.labels] if self._preprocessing else []
 
     @cached_property
-    def _preprocessing(self) -> Preprocessing | str:
-        exported = exported_preprocessing(self._plan.pieces[0].model)
-        return self._plan.preprocessing or exported or _NO_PREPROCESSING
+    def _preprocessing(self) -> Preprocessing | None:
+        return self._plan.preprocessing or exported_preprocessing(self._plan.pieces[0].model)
 
     @cached_property
     def _feeder(self) -> Feeder:
+        model = self._plan.pieces[0].model
         with blaming(self._origin):
-            return feeder_for(self._plan.pieces[0].model, self._preprocessing)
+            if self._preprocessing is None:
+                raise no_preprocessing(model, "Tune it from its repository, or with `processor`")
+            return feeder_for(model, self._preprocessing)
 
     def _no_rows(self) -> Array:
         fact = self._plan.pieces[-1].model.graph.outputs[0].declared

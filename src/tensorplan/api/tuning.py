@@ -158,8 +158,7 @@ def tune(
     threads = None if threads is None else whole_number("threads", threads)
     require_files(inputs)  # before an export, which takes a while
     original = load_runnable(model, example=_example(inputs))
-    prepared = preprocessing_of(original, processor, ImageOptions(image_size, mean, std))
-    preprocessing = None if isinstance(prepared, str) else prepared
+    preprocessing = preprocessing_of(original, processor, ImageOptions(image_size, mean, std))
     pins = replace(pins_of(shapes, dims, values), trust_defaults=False)
     pins = pins.resolved(original.graph.inputs)
     if output is not None:
@@ -169,7 +168,7 @@ def tune(
     if inputs is not None:
         with progress("reading the samples"):
             given = samples_of(
-                original, inputs, pins, preprocessing=prepared, labels=labels, keep=targets
+                original, inputs, pins, preprocessing=preprocessing, labels=labels, keep=targets
             )
     device = None if (provider or "cpu").lower() == "cpu" else provider
     with blaming(original.origin):
@@ -183,8 +182,8 @@ def tune(
             if given is None
             else given_samples(original, pins, given)
         )
-        if is_raw(inputs) and not clients:  # they are timed in the batches that `predict` makes
-            samples = with_batches(samples, original, prepared, pins)
+        if preprocessing and is_raw(inputs) and not clients:  # timed in `predict`'s batches
+            samples = with_batches(samples, original, preprocessing, pins)
     folder = new_folder()
     try:
         with blaming(original.origin), progress("tune") as show:

@@ -65,11 +65,19 @@ def _export_from_memory(source: InMemory) -> Path:
     return folder
 
 
-def exported_preprocessing(model: Model) -> Preprocessing | str | None:
-    """That of the repository which a model was exported from, or why it cannot be stored."""
+def exported_preprocessing(model: Model) -> Preprocessing | None:
+    """The preprocessing of the repository that a model was exported from."""
+    path = _beside_export(model, PREPROCESSING_FILE)
+    return read_preprocessing(path) if path else None
+
+
+def preprocessing_failure(model: Model) -> str | None:
+    """Why the export could not store its repository's preprocessing."""
+    path = _beside_export(model, NO_PREPROCESSING_FILE)
+    return path.read_text(encoding="utf-8") if path else None
+
+
+def _beside_export(model: Model, name: str) -> Path | None:
     if not model.path or model.path.name != MODEL_FILE:
         return None
-    if (path := model.path.with_name(NO_PREPROCESSING_FILE)).is_file():
-        return path.read_text(encoding="utf-8")
-    path = model.path.with_name(PREPROCESSING_FILE)
-    return read_preprocessing(path) if path.is_file() else None
+    return path if (path := model.path.with_name(name)).is_file() else None
