@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensorplan
+from tensorplan.arena.micro.sizer import MicroSizer
 from tests import oracle
 from tests.arena.random_models import Network, small_mobilenet
 from tests.arena.single_ops import saved
@@ -69,6 +70,18 @@ def test_without_an_output_the_model_is_judged_as_it_is(cli, model):
     result = cli("memory", model, "--max-ram", "26kB")
     assert result.status == 1
     assert "--output writes one that fits" in result.err
+
+
+def test_no_plan_is_searched_for_until_one_is_asked_for(model, monkeypatch):
+    searches, search = [], MicroSizer.plan
+    monkeypatch.setattr(MicroSizer, "plan", lambda *args: searches.append(args) or search(*args))
+    memory = tensorplan.memory(model, max_ram=1e6)
+    assert "output" in repr(memory)
+    assert memory.tensors
+    assert not searches
+    assert memory.to_dict()["planned"]["arena_bytes"] < memory.arena_bytes
+    assert memory.to_html()
+    assert len(searches) == 1
 
 
 def test_a_model_that_cannot_fit_is_not_written_and_the_advice_holds(cli, model, tmp_path):

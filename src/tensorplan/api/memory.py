@@ -1,6 +1,6 @@
 """`memory`."""
 
-from functools import cached_property
+from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
 
@@ -108,29 +108,30 @@ def memory(
             check_name(loaded, path)
     with gc_paused():
         sizer = sizer_for(loaded, pins, pointer_bits, kernels)
-        original, plan = sizer.footprint, sizer.plan(limits)
+        original, search = sizer.footprint, cache(partial(sizer.plan, limits))
         is_micro = original.persistent_bytes is not None
         is_planned = bool(path) or not is_micro
-        check_decidable(plan.footprint if is_planned else original, limits)
-        is_too_large = limits.ram is not None and plan.footprint.arena_bytes > limits.ram
+        plan = search() if is_planned or limits.breaches(original) else None
+        judged = plan if plan and is_planned else sizer
+        check_decidable(judged.footprint, limits)
+        is_too_large = plan and limits.ram and plan.footprint.arena_bytes > limits.ram
         largest = largest_input(sizer, limits.ram) if limits.ram and is_too_large else None
-    is_written, verdict = bool(path) and not limits.breaches(plan.footprint), NOT_WRITTEN
-    if path and is_written:
+    is_written, verdict = bool(path) and not limits.breaches(judged.footprint), NOT_WRITTEN
+    if plan and path and is_written:
         verdict = _checked(sizer.model, plan.model, pins, is_micro) if verify else TURNED_OFF
         with blaming(output):
             path.parent.mkdir(parents=True, exist_ok=True)
             plan.write(path)
-    judged = plan.model if is_planned else sizer.model
-    micro = _micro(sizer, judged, pointer_bits, kernels is not None) if is_micro else None
+    micro = _micro(sizer, judged.model, pointer_bits, kernels is not None) if is_micro else None
     outcome = MemoryOutcome(
         loaded,
         original,
-        plan,
+        search,
         is_planned,
         limits,
         str(output) if is_written else None,
         micro,
-        _price(sizer, plan, found_device) if plan.strips else None,
+        _price(sizer, plan, found_device) if plan and plan.strips else None,
         verdict,
         largest,
     )
@@ -170,7 +171,7 @@ def _checked(original: Model, planned: Model, pins: Pins, is_micro: bool) -> Ver
 
 
 def _micro(sizer: Sizer, model: Model, pointer_bits: int, is_library_chosen: bool) -> Micro:
-    from tensorplan.arena.micro.sizer import MicroSizer, missing_kernels, ops_of
+    from tensorplan.arena.micro.sizer import MicroSizer, is_compiled, missing_kernels, ops_of
 
     assert isinstance(sizer, MicroSizer)
     return Micro(
@@ -181,6 +182,7 @@ def _micro(sizer: Sizer, model: Model, pointer_bits: int, is_library_chosen: boo
         sizer.library.name,
         is_library_chosen,
         sizer.with_other_kernels(model),
+        is_compiled(model),
     )
 
 

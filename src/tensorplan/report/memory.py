@@ -1,6 +1,6 @@
 """What `memory` found: its records, its JSON, and the sentences for a broken budget."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class Micro(NamedTuple):
     library: str
     is_library_chosen: bool
     with_others: Mapping[str, Footprint]  # by library
+    is_compiled: bool  # by Vela, whose plan cannot be changed
 
 
 class Price(NamedTuple):
@@ -64,7 +65,7 @@ class Price(NamedTuple):
 class MemoryOutcome(NamedTuple):
     model: Model
     original: Footprint
-    plan: ArenaPlan
+    search: Callable[[], ArenaPlan]  # searches on its first call, which is most of the time taken
     is_planned: bool  # whether the report is about the plan, or about the model as it is
     limits: ChipBudget
     path: str | None
@@ -72,6 +73,10 @@ class MemoryOutcome(NamedTuple):
     price: Price | None
     verdict: Verdict  # on the model that was written
     largest: LargestInput | None
+
+    @property
+    def plan(self) -> ArenaPlan:
+        return self.search()
 
     @property
     def footprint(self) -> Footprint:
@@ -181,9 +186,9 @@ def breach_sentences(opening: str, footprint: Footprint, limits: ChipBudget) -> 
 
 def over_budget(outcome: MemoryOutcome) -> list[str]:
     """Each limit that is broken, and then what would help."""
-    limits, least = outcome.limits, outcome.plan.footprint
     if outcome.fits is not False:
         return []
+    limits, least = outcome.limits, outcome.plan.footprint
     as_it_is = (
         [] if outcome.is_planned else breach_sentences("the model needs", outcome.original, limits)
     )

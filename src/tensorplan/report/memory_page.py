@@ -112,8 +112,8 @@ def _changes(outcome: MemoryOutcome) -> Iterator[tuple[str, str]]:
 
 
 def _comparison(outcome: MemoryOutcome) -> Iterator[RenderableType]:
-    before, after = figures(outcome.original), figures(outcome.plan.footprint)
-    if outcome.is_planned and before != after:
+    before, after = figures(outcome.original), figures(outcome.footprint)
+    if before != after:
         labels = {
             "arena": "Arena",
             "activation": "Activations",
@@ -143,7 +143,6 @@ def _peak(footprint: Footprint) -> Iterator[RenderableType]:
 
 
 def advice(outcome: MemoryOutcome) -> Iterator[Text]:
-    original, plan = outcome.original.arena_bytes, outcome.plan
     if uncounted := outcome.footprint.uncounted:
         yield line(
             f"The arena leaves out what these kernels keep: {', '.join(uncounted)}.", "yellow"
@@ -152,26 +151,22 @@ def advice(outcome: MemoryOutcome) -> Iterator[Text]:
         yield line(
             "TFLite Micro cannot run this model until you add the missing kernels.", "yellow"
         )
-    for note in plan.notes:
+    has_searched = outcome.is_planned or outcome.fits is False
+    for note in (notes := outcome.plan.notes if has_searched else ()):
         yield line(f"{note[0].upper()}{note[1:]}.", "yellow")
     if outcome.micro is None:
         yield line("A runtime's own structs and its kernels' scratch come on top.", "dim")
         return
-    if (
-        not outcome.is_planned
-        and outcome.fits is not False
-        and plan.footprint.arena_bytes < original
-    ):
-        least = plan.footprint.arena_bytes
-        needs = f"{exact(least)} ({text.change(original, least)})"
-        yield line(f"{option('output')} writes a model that needs {needs}.")
-    if outcome.limits.ram is None and not plan.notes:
+    can_move = not (outcome.micro.is_compiled or notes)
+    if can_move and not has_searched:
+        yield line(f"{option('output')} searches for an order and offsets that need less.")
+    if can_move and outcome.limits.ram is None:
         yield line(
             f"With {option('max_ram')}, layers are computed in strips where that helps to fit."
         )
     if not outcome.micro.is_library_chosen:
         yield line(f"Name your firmware's library with {option('kernels')} to plan for it.", "dim")
-    if outcome.path and plan.footprint is not outcome.original:
+    if outcome.path and outcome.footprint is not outcome.original:
         yield line(
             "Do not give this file to Vela, which would keep offsets that no longer hold. "
             "For an Ethos-U, use `partition` with --max-ram.",
