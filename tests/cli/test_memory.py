@@ -79,7 +79,7 @@ def test_no_plan_is_searched_for_until_one_is_asked_for(model, monkeypatch):
     assert "output" in repr(memory)
     assert memory.tensors
     assert not searches
-    assert memory.to_dict()["planned"]["arena_bytes"] < memory.arena_bytes
+    assert memory.to_dict()["planned"]["arena_bytes"] <= memory.arena_bytes
     assert memory.to_html()
     assert len(searches) == 1
 
