@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorplan.engines.base import RunError, engine_errors
 from tensorplan.errors import needing
+from tensorplan.formats.pytorch.arguments import decoded, names_in
 from tensorplan.formats.pytorch.types import Json, dtype_of
 from tensorplan.formats.pytorch.weights import WeightedProgram
 from tensorplan.ir import Array, DType
@@ -36,6 +37,16 @@ _SYMBOLIC: dict[str, Callable[..., Any]] = {
 }
 _REACH_OUTSIDE = ("from_file", "_print")
 _MEMORY_FORMATS = {2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
+_CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "as_complex": lambda held: complex(held["real"], held["imag"]),
+    "as_scalar_type": lambda code: getattr(_torch(), dtype_of(code)),
+    "as_memory_format": lambda code: getattr(
+        _torch(), _MEMORY_FORMATS.get(code, "contiguous_format")
+    ),
+    "as_layout": lambda _: _torch().strided,
+    "as_device": lambda _: _torch().device("cpu"),
+    "as_graph": lambda held: lambda *operands: _call(held["graph"], operands),
+}
 _WITHOUT_GRADIENTS = ".wrap_with_set_grad_enabled"
 _UPDATED = ".update"
 _KEYWORD = 2  # ArgumentKind
@@ -70,7 +81,7 @@ def run_program(
         writes = any(_writes(node["target"]) for node in _all_nodes(graph))
         for given, spec in zip(graph["inputs"], module["signature"]["input_specs"], strict=True):
             ((kind, fields),) = spec.items()
-            for name in _names_in(given):
+            for name in names_in(given):
                 stored = fields.get(f"{kind}_name")
                 array = feeds[name] if stored is None else program.weights[stored]
                 tensor = as_tensor(array.copy() if writes and kind != "parameter" else array)
@@ -89,14 +100,16 @@ class _Scope:
 
     def __init__(self, graph: Json, operands: Iterable[Any] = ()) -> None:
         pairs = zip(graph["inputs"], operands, strict=False)
-        self.values = {name: x for parameter, x in pairs for name in _names_in(parameter)}
+        self.values = {name: x for parameter, x in pairs for name in names_in(parameter)}
         self._last_readers = {
             name: id(node) for node in graph["nodes"] for name in _read_by(node)
-        } | dict.fromkeys((name for y in graph["outputs"] for name in _names_in(y)), 0)
+        } | dict.fromkeys(names_in(*graph["outputs"]), 0)
 
     def results(self, graph: Json) -> Iterator[tuple["_Scope", str]]:
         """Runs a graph, and pauses at each result. A block under `no_grad` is part of it."""
-        own = set(_names_in([*graph["inputs"], *(node["outputs"] for node in graph["nodes"])]))
+        own = set(
+            names_in(*graph["inputs"], *(y for node in graph["nodes"] for y in node["outputs"]))
+        )
         for node in graph["nodes"]:
             if node["target"].endswith(_WITHOUT_GRADIENTS):
                 _, body, *operands = (given["arg"] for given in node["inputs"])
@@ -128,47 +141,19 @@ class _Scope:
         results = result if isinstance(result, tuple | list) and not is_list else [result]
         for output, item in zip(outputs, results, strict=False):
             items = item if isinstance(item, tuple | list) else [item]
-            self.values.update(zip(_names_in(output), items, strict=False))
-        return list(_names_in(outputs))
+            self.values.update(zip(names_in(output), items, strict=False))
+        return names_in(*outputs)
 
     def _written_bases(self, node: Json) -> Iterator[str]:
         """The tensors that a node has changed through a view, as the reader names them then."""
-        base = getattr(self.values.get(next(_read_by(node), "")), "_base", None)
+        base = getattr(self.values.get(next(iter(_read_by(node)), "")), "_base", None)
         for name, tensor in list(self.values.items()):
             if base is not None and tensor is base and name + _UPDATED not in self.values:
                 self.values[name + _UPDATED] = tensor
                 yield name + _UPDATED
 
     def argument(self, argument: Json) -> Any:
-        ((kind, held),) = argument.items()
-        match kind:
-            case "as_tensor":
-                return self.values[held["name"]]
-            case "as_name":
-                return self.values[held]
-            case "as_tensors":
-                return [self.values[tensor["name"]] for tensor in held]
-            case "as_sym_int" | "as_sym_bool" | "as_sym_float" | "as_optional_tensor":
-                return self.argument(held)
-            case "as_sym_ints" | "as_sym_bools" | "as_sym_floats" | "as_optional_tensors":
-                return list(map(self.argument, held))
-            case "as_float":
-                return float(held)  # an infinity is text
-            case "as_floats":
-                return list(map(float, held))
-            case "as_complex":
-                return complex(held["real"], held["imag"])
-            case "as_scalar_type":
-                return getattr(_torch(), dtype_of(held))
-            case "as_memory_format":
-                return getattr(_torch(), _MEMORY_FORMATS.get(held, "contiguous_format"))
-            case "as_layout":
-                return _torch().strided
-            case "as_device":
-                return _torch().device("cpu")
-            case "as_graph":
-                return lambda *operands: _call(held["graph"], operands)
-        return None if kind == "as_none" else held
+        return decoded(argument, self.values.__getitem__, _CONVERTERS)
 
 
 def _call(graph: Json, operands: Iterable[Any]) -> list[Any]:
@@ -177,16 +162,8 @@ def _call(graph: Json, operands: Iterable[Any]) -> list[Any]:
     return list(map(scope.argument, graph["outputs"]))
 
 
-def _read_by(node: Json) -> Iterator[str]:
-    return (name for given in node["inputs"] for name in _names_in(given["arg"]))
-
-
-def _names_in(argument: Any) -> Iterator[str]:
-    if isinstance(argument, list):
-        yield from (name for item in argument for name in _names_in(item))
-    elif isinstance(argument, dict) and "as_graph" not in argument:
-        for key, held in argument.items():
-            yield from [held] if key in ("name", "as_name") else _names_in(held)
+def _read_by(node: Json) -> list[str]:
+    return names_in(*(given["arg"] for given in node["inputs"]))
 
 
 def _all_nodes(graph: Json) -> Iterator[Json]:

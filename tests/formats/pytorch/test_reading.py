@@ -75,7 +75,7 @@ def test_writing_shapes_says_how_to_get_onnx(saved, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = cli("shapes", saved, "--dim", "batch=1", "-o", "out.onnx")
     assert (result.status, [*tmp_path.iterdir()]) == (2, [])
-    assert "torch.onnx.export" in result.err
+    assert "tensorplan optimize MODEL -o model.onnx" in result.err
 
 
 def test_a_module_needs_example_inputs():

@@ -1,4 +1,4 @@
-"""PyTorch as shared code sees it. Programs are analyzed, and never run or written."""
+"""PyTorch as shared code sees it. Programs are analyzed, and only exports are written."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +8,11 @@ from tensorplan.errors import UsageError
 from tensorplan.ir import Facts, Model, Node, Op, OpEncoder
 
 _AS_ONNX = (
-    "a PyTorch model can be analyzed, but not rewritten, run or saved. Export it to ONNX first:\n"
-    "  a .pt2 file:  torch.onnx.export(torch.export.load('model.pt2'), f='model.onnx')\n"
-    "  a module:  torch.onnx.export(module, example_inputs, 'model.onnx')\n"
-    "  a language model:  python -m onnxruntime_genai.models.builder -m OWNER/REPO -o FOLDER "
-    "-p int4 -e cpu"
+    "this needs the model as ONNX. Export it first, with either of these:\n"
+    "  tensorplan optimize MODEL -o model.onnx\n"
+    "  tensorplan.save(model, 'model.onnx')\n"
+    "For a model that generates text:\n"
+    "  python -m onnxruntime_genai.models.builder -m OWNER/REPO -o FOLDER -p int4 -e cpu"
 )
 
 

@@ -6,10 +6,11 @@ from itertools import count
 from typing import Any
 
 from tensorplan.errors import LimitError, ModelError, ShapeError
+from tensorplan.formats.pytorch.arguments import decoded, names_in
 from tensorplan.formats.pytorch.bindings import BINDINGS
 from tensorplan.formats.pytorch.calls import Call, Origin, listed, type_of, values_in
 from tensorplan.formats.pytorch.dialect import Pytorch
-from tensorplan.formats.pytorch.types import Json, Weight, dtype_of, size_of, tensor_fact
+from tensorplan.formats.pytorch.types import Json, Weight, size_of, tensor_fact
 from tensorplan.ir import ABSENT, Attribute, Dim, DType, Fact, Graph, Model, Node, Op, Value
 from tensorplan.ir.dims import identifier, symbol, symbols
 from tensorplan.limits import MAX_NESTING
@@ -120,8 +121,9 @@ class _GraphReader:
         return list(values_in(results))
 
     def define(self, argument: Json) -> list[Value]:
+        (kind,) = (key.removesuffix("s") for key in argument)
         found = []
-        for name, kind in _names_in(argument):
+        for name in names_in(argument):
             fact = Fact(_SCALARS.get(kind, DType.UNKNOWN), ())
             if kind not in _SCALARS:
                 fact = tensor_fact(self._source["tensor_values"][name], self._names.dims)
@@ -130,23 +132,7 @@ class _GraphReader:
         return found
 
     def _argument(self, argument: Json) -> Any:
-        ((kind, held),) = argument.items()
-        match kind:
-            case "as_tensor":
-                return self._value(held["name"])
-            case "as_name":
-                return self._value(held)
-            case "as_tensors":
-                return [self._value(tensor["name"]) for tensor in held]
-            case "as_sym_int" | "as_sym_bool" | "as_sym_float" | "as_optional_tensor":
-                return self._argument(held)
-            case "as_sym_ints" | "as_sym_bools" | "as_sym_floats" | "as_optional_tensors":
-                return list(map(self._argument, held))
-            case "as_float":
-                return float(held)  # an infinity is text
-            case "as_scalar_type":
-                return dtype_of(held)
-        return None if kind == "as_none" else held
+        return decoded(argument, self._value)
 
     def _value(self, name: str) -> Value:
         self._values[name] = self._latest(self._values[name])
@@ -229,9 +215,8 @@ class _GraphReader:
         at = next(at for at, argument in enumerate(arguments) if isinstance(argument, dict))
         body = self._body(arguments[at], self._graph)
         for parameter, given in zip(body._source["inputs"], arguments[at + 1 :], strict=True):
-            body._values.update((name, given) for name, _ in _names_in(parameter))
-        names = [name for output in outputs for name, _ in _names_in(output)]
-        for name, result in zip(names, body.read(), strict=True):
+            body._values.update(dict.fromkeys(names_in(parameter), given))
+        for name, result in zip(names_in(*outputs), body.read(), strict=True):
             self._values[name] = result
             if result.producer and result not in arguments:
                 result.name = name if name == result.name else self._names.unique(name)
@@ -252,16 +237,6 @@ def _op_of(target: str) -> tuple[str, str]:
     """`torch.ops.aten.add.Tensor` is (aten, add), and `_operator.mul` is (_operator, mul)."""
     domain, op, *_ = target.removeprefix("torch.ops.").split(".")
     return domain, op
-
-
-def _names_in(argument: Json) -> Iterator[tuple[str, str]]:
-    """Those that an input or an output defines, each with its kind."""
-    ((kind, held),) = argument.items()
-    if kind in ("as_tensor", "as_tensors"):
-        yield from ((tensor["name"], kind) for tensor in listed(held))
-    elif kind.removesuffix("s") in _SCALARS:
-        named = (scalar for scalar in listed(held) if "as_name" in scalar)
-        yield from ((scalar["as_name"], kind.removesuffix("s")) for scalar in named)
 
 
 def _attributes(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Attribute]]:
