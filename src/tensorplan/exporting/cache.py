@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from importlib import import_module
@@ -12,7 +14,7 @@ from tempfile import mkdtemp
 from typing import TypeAlias
 
 from tensorplan.errors import ModelError, TensorplanError, needing
-from tensorplan.files import FileStamp, cache_folder
+from tensorplan.files import FileStamp, cache_folder, is_mapped_under
 from tensorplan.isolation import CrashError, end_child, in_child
 from tensorplan.limits import EXPORT_SECONDS
 from tensorplan.scratch import new_folder
@@ -21,6 +23,10 @@ MODEL_FILE, PREPROCESSING_FILE = "model.onnx", "tensorplan-preprocessing.json"
 NO_PREPROCESSING_FILE = "tensorplan-no-preprocessing.txt"  # which says why there is none
 Progress: TypeAlias = Callable[[str], AbstractContextManager[object]]  # shows a title meanwhile
 EXPORTING = "exporting to ONNX, and checking that against PyTorch"
+_MOST_BYTES = 10 * 10**9
+_IN_USE_SECONDS = 2 * EXPORT_SECONDS  # since its last use, for which a command may still read one
+_DRAFT = ".draft-"
+_OWN_NAME = re.compile(rf"[0-9a-f]{{32}}|{re.escape(_DRAFT)}\w+")
 
 
 def require(packages: Iterable[str], purpose: str) -> list[str]:
@@ -42,10 +48,12 @@ def cached(job: str, source: object, files: Iterable[Path], versions: Sequence[s
     for module in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(module.read_bytes())
     if (folder := cache_folder("exports") / digest.hexdigest()[:32]).is_dir():
+        with suppress(OSError):  # a cache may be read-only
+            os.utime(folder)
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        draft = Path(mkdtemp(dir=folder.parent, prefix=".draft-"))
+        draft = Path(mkdtemp(dir=folder.parent, prefix=_DRAFT))
     except OSError:  # without a cache, the next command is only slower
         draft = folder = new_folder()
     try:
@@ -58,7 +66,26 @@ def cached(job: str, source: object, files: Iterable[Path], versions: Sequence[s
         end_child()  # which frees PyTorch's memory
         if draft != folder:
             shutil.rmtree(draft, ignore_errors=True)
+    prune(cache_folder("exports"))
     return folder
+
+
+def prune(exports: Path, most_bytes: int = _MOST_BYTES) -> None:
+    """Deletes abandoned drafts, and the exports that were used longest ago until the rest fit."""
+    entries = []
+    for folder in exports.glob("*/"):
+        with suppress(OSError):  # another process is pruning too
+            if _OWN_NAME.fullmatch(folder.name):
+                size = sum(file.stat().st_size for file in folder.iterdir())
+                entries.append((time.time() - folder.stat().st_mtime, size, folder))
+    total = sum(size for _, size, _ in entries)
+    for idle_s, size, folder in sorted(entries, reverse=True):
+        is_spare = total > most_bytes or folder.name.startswith(_DRAFT)
+        if is_spare and idle_s > _IN_USE_SECONDS and not is_mapped_under(folder):
+            draft = folder.with_name(_DRAFT + folder.name.removeprefix(_DRAFT))
+            with suppress(OSError):  # renamed first, so that half an export is never found
+                shutil.rmtree(folder.rename(draft))
+                total -= size
 
 
 def _run(job: str, source: object, folder: Path) -> None:
