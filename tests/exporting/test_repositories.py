@@ -64,6 +64,24 @@ def test_a_reranker_scores_pairs_as_cross_encoders_do(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("settings", "is_reranker"),
+    [
+        ({"num_labels": 1}, True),
+        ({"num_labels": 2}, False),
+        ({"num_labels": 1, "problem_type": "regression"}, False),
+        ({"num_labels": 1, "problem_type": "regression", "sentence_transformers": {}}, True),
+    ],
+)
+def test_the_stored_preprocessing_says_whether_two_texts_are_a_pair(
+    settings, is_reranker, tmp_path
+):
+    from tensorplan.exporting.repositories import preprocessing_at
+
+    bert(tmp_path, "BertForSequenceClassification", **settings)
+    assert preprocessing_at(str(tmp_path)).processor.ranks_pairs is is_reranker
+
+
+@pytest.mark.parametrize(
     "mode", ["cls", "max", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 )
 def test_pooling_ignores_the_padding(mode, tmp_path):

@@ -62,5 +62,5 @@ def test_a_bare_model_takes_a_folder_of_images_with_plain_flags(cli, tmp_path):
     (plan / "plan.json").write_text(json.dumps(document))
     with pytest.raises(UsageError, match="inside the plan's folder"):
         tensorplan.Session(plan)
-    with pytest.raises(UsageError, match="does not say how. Tune it from"):
+    with pytest.raises(UsageError, match="Tune it from its repository"):
         tensorplan.Session(model).predict(images)

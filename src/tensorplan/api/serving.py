@@ -24,6 +24,7 @@ from tensorplan.plans.inputs import feeds_for
 from tensorplan.plans.runner import PlanRunner, open_plan
 from tensorplan.preprocessing.feeding import Feeder, joined
 from tensorplan.preprocessing.stored import Preprocessing
+from tensorplan.preprocessing.text import TextProcessor
 
 _PREPARED_AT_ONCE = {"text": 4096, "image": 1, "sound": 1}  # only texts share a batch
 
@@ -91,14 +92,14 @@ class Session:
         return joined(rows) if rows else self._no_rows()
 
     def _is_one(self, inputs: object) -> bool:
-        kind = self._feeder.processor.kind
+        processor = self._feeder.processor
         match inputs:
-            case np.ndarray() if kind == "image":
+            case np.ndarray() if processor.kind == "image":
                 return inputs.ndim == 2 or (inputs.ndim == 3 and inputs.shape[2] in (3, 4))
-            case np.ndarray() if kind == "sound":
+            case np.ndarray() if processor.kind == "sound":
                 return inputs.ndim == 1
-            case (str(), str()) if kind == "text":  # to a reranker, this is one pair
-                return self.outputs[0] == "scores"
+            case (str(), str()) if isinstance(processor, TextProcessor):
+                return processor.ranks_pairs
         return isinstance(inputs, str | bytes | PathLike) or not isinstance(inputs, Iterable)
 
     @property

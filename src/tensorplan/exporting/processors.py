@@ -99,9 +99,24 @@ class OwnProcessor:
         own = self._own
         if not hasattr(own, "backend_tokenizer"):
             raise self._unsupported()
-        cuts_left = own.truncation_side == "left"
         return TextProcessor(
-            own.backend_tokenizer.to_str(), self._max_length(), cuts_left, own.pad_token_id or 0
+            own.backend_tokenizer.to_str(),
+            self._max_length(),
+            cuts_left=own.truncation_side == "left",
+            pad_id=own.pad_token_id or 0,
+            ranks_pairs=self._is_reranker(),
+        )
+
+    def _is_reranker(self) -> bool:
+        """A sequence classifier with one label; if it is a regression, one from CrossEncoder."""
+        config = self._config
+        architecture = next(iter(config.items("architectures", str)), "")
+        labels = config.get("num_labels", int, len([*config.table("id2label")]))
+        is_cross_encoder = any(key.startswith(("sbert_ce", "sentence_transf")) for key in config)
+        return (
+            architecture.endswith("ForSequenceClassification")
+            and labels == 1
+            and (is_cross_encoder or config.get("problem_type", str, "") != "regression")
         )
 
     def _around(self, ours: Processor) -> Processor:

@@ -21,6 +21,7 @@ class TextProcessor:
     takes_pairs: bool = True
     prompt: str = ""  # that goes before each text
     lowers: bool = False
+    ranks_pairs: bool = False  # the model is a reranker, so two texts alone are one pair
 
     kind: ClassVar[str] = "text"
 
@@ -37,6 +38,7 @@ class TextProcessor:
             record.get("takes_pairs", bool),
             record.get("prompt", str),
             record.get("lowers", bool),
+            record.get("ranks_pairs", bool, False),
         )
 
     def __call__(self, item: object) -> dict[str, Array]:
