@@ -9,6 +9,7 @@ import pytest
 import tensorplan
 from tensorplan.codegen.emitter import reachable
 from tensorplan.codegen.entry import code_of
+from tensorplan.codegen.formulas import FORMULAS
 from tensorplan.codegen.frontend import program_of
 from tensorplan.codegen.isa import processor
 from tensorplan.codegen.machine import compiled, module_of, target_machine
@@ -69,6 +70,25 @@ def test_pinned_dims_give_the_arena_a_size(tmp_path):
     assert made.to_dict()["files"] == ["model.o", "model.h", "example.c"]
     assert "Arena" in str(made)
     assert run_example(tmp_path, feeds().values()).returncode == 0
+
+
+@pytest.mark.parametrize("cpu", [None, "x86-64", "cortex-a76"])
+def test_the_code_is_checked_at_several_sizes_as_far_as_it_runs_here(cpu, tmp_path):
+    (made := tensorplan.compile(layered("int8"), cpu=cpu)).save(tmp_path)
+    assert made.check.status == made.to_dict()["check"]["status"] == "passed"
+    assert len(made.check.shapes) > 2
+    is_foreign = processor(cpu).isa.arch != processor().isa.arch
+    assert any("stood in" in part for part in made.check.unchecked) == is_foreign
+
+
+def test_wrong_code_is_not_written(tmp_path, monkeypatch):
+    monkeypatch.setitem(FORMULAS, "relu", lambda x: x)
+    made = tensorplan.compile(layered())
+    with pytest.raises(tensorplan.TensorplanError, match="the code failed its check"):
+        made.save(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    made.save(tmp_path / "out", verify=False)
+    assert made.check.status == "skipped"
 
 
 def test_an_unknown_processor_is_refused():

@@ -1,14 +1,19 @@
 """`compile`."""
 
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
-from tensorplan.api.result import Deferred, Result, Transient, result
+from tensorplan.api.result import Checked, Deferred, Result, Transient, result
 from tensorplan.api.running import Runnable, plan_of
 from tensorplan.codegen.export import exported
+from tensorplan.engines.config import EngineConfig
 from tensorplan.errors import UsageError, blaming
+from tensorplan.evaluation.compiled import check_compiled
+from tensorplan.evaluation.verdict import TURNED_OFF, Verdict, enforced
 from tensorplan.files import write_atomically
 from tensorplan.report.compilation import compilation_document, compilation_page
 from tensorplan.rewrite.specializing import specialized
@@ -22,13 +27,23 @@ class Compilation(Result):
     arena_bytes: int | None
     files: list[str]
     _contents: Transient[dict[str, bytes | bytearray]]
+    _checked: Checked
+    _verify: Transient[Callable[[], Verdict]]
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `files` into a folder, and leaves what else is there."""
+    @property
+    def check(self) -> Verdict:
+        """Whether the code gives the model's outputs. `save` finds that out."""
+        return self._checked.verdict
+
+    def save(self, folder: str | os.PathLike[str], *, verify: bool = True) -> None:
+        """Checks the code, writes `files` into a folder, and leaves what else is there."""
         path = Path(folder).expanduser()
         with blaming(folder):
             if path.exists() and not path.is_dir():
                 raise UsageError("this is a file; name a folder")
+        verdict = self._verify()() if verify else TURNED_OFF
+        self._checked.verdict = enforced(verdict, "the code")
+        with blaming(folder):
             path.mkdir(parents=True, exist_ok=True)
             write_atomically(
                 {path / name: [memoryview(data)] for name, data in self._contents().items()}
@@ -57,18 +72,19 @@ def compile(
         if pins.shapes or pins.dims or pins.values:
             model = specialized(model, pins)
         # Another engine's bfloat16 rounds other tensors, so what was checked would not hold.
-        is_narrow = piece.engine and (piece.engine.backend, piece.engine.precision) == (
-            "native",
-            "bfloat16",
-        )
+        engine = piece.engine or EngineConfig()
+        is_narrow = (engine.backend, engine.precision) == ("native", "bfloat16")
         with blaming(origin):
-            made = exported(model, cpu, bfloat16=bool(is_narrow))
-    document = compilation_document(origin, made)
+            made = exported(model, cpu, bfloat16=is_narrow)
+    checked = Checked()
+    verify = partial(check_compiled, piece.model, pins, model, made.target, bfloat16=is_narrow)
     return Compilation(
-        Deferred(dict, document),
-        Deferred(compilation_page, document),
+        Deferred(lambda: compilation_document(origin, made, checked.verdict)),
+        Deferred(lambda: compilation_page(origin, made, checked.verdict)),
         made.target.cpu,
         made.arena_bytes,
         [*made.files],
         Transient(made.files),
+        checked,
+        Transient(verify),
     )

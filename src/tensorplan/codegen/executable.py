@@ -13,7 +13,7 @@ from tensorplan.codegen import team
 from tensorplan.codegen.batches import batch_of
 from tensorplan.codegen.entry import WRONG_SIZES, code_of
 from tensorplan.codegen.frontend import program_of
-from tensorplan.codegen.isa import processor
+from tensorplan.codegen.isa import Processor, processor
 from tensorplan.codegen.machine import Library
 from tensorplan.codegen.memory import aligned_bytes
 from tensorplan.codegen.steps import Step
@@ -52,12 +52,17 @@ class CompiledModel:
     """Any number of threads may call it at once."""
 
     def __init__(
-        self, model: Model, threads: int = 1, *, bfloat16: bool = False, cpu: str | None = None
+        self,
+        model: Model,
+        threads: int = 1,
+        *,
+        bfloat16: bool = False,
+        cpu: Processor | str | None = None,
     ) -> None:
-        """`cpu` names a processor whose instructions this machine has too."""
+        """`cpu` is a processor whose instructions this machine has too."""
         if _address_at(id(probe := np.empty(1)) + _DATA_OFFSET).value != probe.ctypes.data:
             raise MachineError(f"the native backend does not know NumPy {np.__version__}'s arrays")
-        target = processor(cpu)
+        target = cpu if isinstance(cpu, Processor) else processor(cpu)
         program = program_of(model, target.isa, allows_bfloat16=bfloat16)
         code, helper = code_of(program, target.isa, borrows=True), team.helper(target.isa)
         self._library = library = Library([code.prepare, code.run, helper], target)

@@ -157,6 +157,14 @@ def processor(cpu: str | None = None) -> Processor:
     return Processor(_best(arch, present), triple, name, features.flatten())
 
 
+def stand_in_for(target: Processor) -> Processor:
+    """This machine's processor, held to the target's instruction set if it has that."""
+    here = processor()
+    present = {feature[1:] for feature in here.features.split(",") if feature.startswith("+")}
+    has_it = target.isa.arch == here.isa.arch and set(target.isa.needs.split()) <= present
+    return here._replace(isa=target.isa) if has_it else here
+
+
 def _best(arch: str, features: Collection[str]) -> Isa:
     fitting = (isa for isa in ISAS if isa.arch == arch and set(isa.needs.split()) <= {*features})
     return next(fitting, _PLAIN)

@@ -86,7 +86,10 @@ class Step:
 
 @dataclass(eq=False)
 class Reduction(Step):
-    function: str  # add, mul, min or max
+    """`min` and `max` give NaN if any element is NaN, and `max_number` only if all are. `quick_min`
+    and `quick_max` never do, and take half the instructions."""
+
+    function: str  # one of those, `add` or `mul`
     operand: Tensor  # with the stores' axes, and then those that are reduced
 
     def operands(self) -> Sequence[Tensor]:

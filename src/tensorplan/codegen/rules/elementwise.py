@@ -135,7 +135,8 @@ def linear_quantize(b: Builder, op: Operation[LinearQuantize]) -> Tensor:
 @rule(DynamicQuantize)
 def dynamic_quantize(b: Builder, op: Operation[DynamicQuantize]) -> list[Tensor]:
     x = b.shared(op[0])
-    low, high = (b.reshaped(b.reduced(f, x, range(x.rank)), ()).apply(f, 0) for f in ("min", "max"))
+    ends = {f: b.reduced(f"quick_{f}", x, range(x.rank)) for f in ("min", "max")}
+    low, high = (b.reshaped(end, ()).apply(f, 0) for f, end in ends.items())
     scale = b.stored(high.apply("equal", low).where(x.like(1), (high - low) / 255))
     zero = b.stored(
         (low.apply("neg") / scale).apply("clip", 0, 255).apply("round").cast(DType.UINT8)

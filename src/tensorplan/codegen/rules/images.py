@@ -14,7 +14,7 @@ from tensorplan.codegen.rules.windows import Slide, check_reach, convolved, padd
 from tensorplan.codegen.steps import Depthwise
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.ir import Array, Dim, Fact
-from tensorplan.ir.dims import ceil_div, maximum
+from tensorplan.ir.dims import at_least, ceil_div, maximum
 from tensorplan.ops.conv import Conv, Convolution, ConvTranspose
 from tensorplan.ops.exact import ExactPool
 from tensorplan.ops.window import Window
@@ -135,7 +135,9 @@ def pool(b: Builder, op: Operation[ExactPool]) -> Tensor:
     slides = slides_of(b, window, x.shape[1:-1], spec.kernel, window.split(op.shape).spatial)
     image = x
     if any(slide.before or slide.after for slide in slides):
-        image = padded(b, x, slides, x.like(-math.inf if is_max else 0), x.shape[-1])
+        may_miss = any(s.dilation > 1 or not at_least(s.taps - 1, s.before) for s in slides)
+        nothing = -math.inf if may_miss else math.nan  # which a window of padding alone would give
+        image = padded(b, x, slides, x.like(nothing if is_max else 0), x.shape[-1])
     check_reach(b, image := b.shared(image), slides)
 
     def windows(index: Index) -> Index:
@@ -148,7 +150,7 @@ def pool(b: Builder, op: Operation[ExactPool]) -> Tensor:
 
     positions = [slide.positions for slide in slides]
     taps = image.viewed((x.shape[0], *positions, *spec.kernel, x.shape[-1]), windows)
-    y = b.reduced("max" if is_max else "add", taps, range(x.rank - 1, taps.rank - 1))
+    y = b.reduced("max_number" if is_max else "add", taps, range(x.rank - 1, taps.rank - 1))
     y = b.reshaped(y, (x.shape[0], *positions, x.shape[-1]))
     if not is_max:
         y /= b.stored(_tap_counts(x, slides, window, counts_padding=op.spec.counts_padding))

@@ -53,7 +53,7 @@ def reduce(b: Builder, op: Operation[Reduce]) -> Tensor:
         y = mean(b, floats(x), axes)
     elif function == "log_sum_exp":
         x = b.shared(floats(x))
-        top = b.reduced("max", x, axes)
+        top = b.reduced("quick_max", x, axes)
         top = b.stored(top.apply("is_finite").where(top, x.like(0)))
         y = b.reduced("add", (x - top).apply("exp"), axes).apply("log") + top
     elif function in _REDUCTIONS and x.dtype is not DType.BFLOAT16:
@@ -68,12 +68,14 @@ def reduce(b: Builder, op: Operation[Reduce]) -> Tensor:
 
 @rule(ExactArgReduce)
 def arg_reduce(b: Builder, op: Operation[ExactArgReduce]) -> Tensor:
-    """Where none is equal to the best, as with NaN, it gives the first or the last."""
+    """As in ONNX Runtime and OpenVINO, NaN is never better than the best so far, nor worse."""
     x, (axis,), takes_last = b.shared(op[0]), op.ints(1), op.spec.takes_last
     places = along(Tensor.count(x.shape[axis]), axis, x.rank)
-    is_best = x.apply("equal", b.reduced(op.spec.function, x, [axis]))
+    is_best = x.apply("equal", b.reduced(f"quick_{op.spec.function}", x, [axis]))
     found = is_best.where(places, places.like(0 if takes_last else x.shape[axis] - 1))
     y = b.reduced("max" if takes_last else "min", found, [axis])
+    if x.dtype is F32:
+        y = x.sliced(axis, 0, 1).apply("is_nan").where(y.like(0), y)
     return b.reshaped(y, op.shape).cast(op.results[0].dtype)
 
 
@@ -83,7 +85,7 @@ def softmax(b: Builder, op: Operation[ExactSoftmax]) -> Tensor:
     scores = floats(op[0]) if spec.beta == 1 else floats(op[0]) * spec.beta
     x, first = b.shared(scores), spec.axis % scores.rank
     axes = range(first, x.rank if spec.flattens else first + 1)
-    centred = x - b.reduced("max", x, axes)
+    centred = x - b.reduced("quick_max", x, axes)  # NaN comes through x
     if spec.is_log:
         return centred - b.stored(b.reduced("add", centred.apply("exp"), axes).apply("log"))
     powers = b.stored(centred.apply("exp"))

@@ -1,6 +1,7 @@
 """The generic loop nest: elementwise ops, movement and reductions."""
 
 import math
+from collections.abc import Callable
 
 from tensorplan.codegen.expressions import order_of
 from tensorplan.codegen.formulas import FORMULAS, at_least, at_most
@@ -14,6 +15,13 @@ from tensorplan.ir.dims import ceil_div, product, typical
 
 _CHUNK = 1024  # elements of a flat loop that count as one item
 _FEWEST_LANES = 4
+_ON_FLOATS: dict[str, tuple[float, Callable[[Val, Val], Val]]] = {  # the identity, and a step
+    "max": (-math.inf, lambda a, b: b.compare("eq", b).select(at_least(a, b), b)),
+    "min": (math.inf, lambda a, b: b.compare("eq", b).select(at_most(a, b), b)),
+    "max_number": (math.nan, lambda a, b: a.intrinsic("maxnum", b)),
+    "quick_max": (-math.inf, at_least),
+    "quick_min": (math.inf, at_most),
+}
 
 
 def loop(k: Kernel, step: Step) -> Launch:
@@ -86,21 +94,24 @@ def _each_of(k: Kernel, total: "_Sum", x: Tensor, outer: list[Int], axes: int, s
         return _each_of(k, total, x, [*outer, at], axes - 1, span)
 
 
+def _monoid(function: str, dtype: DType) -> tuple[float, Callable[[Val, Val], Val]]:
+    if function in ("add", "mul"):
+        return int(function == "mul"), FORMULAS[function]
+    if dtype is F32:
+        return _ON_FLOATS[function]
+    return (
+        (dtype.range.lo, FORMULAS["max"])
+        if "max" in function
+        else (dtype.range.hi, FORMULAS["min"])
+    )
+
+
 class _Sum:
     """A running sum, product, minimum or maximum, in some lanes."""
 
     def __init__(self, k: Kernel, function: str, dtype: DType, lanes: int) -> None:
-        ends = (-math.inf, math.inf) if dtype is F32 else (dtype.range.lo, dtype.range.hi)
-        self.identity = {"add": 0, "mul": 1, "max": ends[0], "min": ends[1]}[function]
-        self._k, self._function = k, function
-        self._total = k.variable(k.lift(self.identity, dtype).spread(lanes))
-        # These pass over NaN, which formats leave open: keeping it would take four instructions.
-        self._is_extreme = dtype is F32 and function in ("min", "max")
-
-    def _combined(self, a: Val, b: Val) -> Val:
-        if self._is_extreme:
-            return (at_least if self._function == "max" else at_most)(a, b)
-        return FORMULAS[self._function](a, b)
+        self.identity, self._combined = _monoid(function, dtype)
+        self._k, self._total = k, k.variable(k.lift(self.identity, dtype).spread(lanes))
 
     def _fitted(self, x: Val, lanes: int) -> Val:
         x = x.folded(lanes, self._combined)
