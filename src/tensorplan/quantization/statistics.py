@@ -1,5 +1,6 @@
 """What samples showed of a tensor, to which ranges and scales are fitted."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from tensorplan.ir import Array
 
 _HEADROOM = 1.05  # fresh inputs reach a little further than the samples did
+_BULK = 3  # deviations around a channel's mean in one sample
+_DRIFT = 4.4  # deviations of that from sample to sample: Gumbel's quantile of 99.8%
 
 
 class Observed(NamedTuple):
@@ -29,3 +32,25 @@ class Observed(NamedTuple):
         """How far each channel strays from its mean."""
         reach: Array = np.maximum(self.high - self.mean, self.mean - self.low)
         return reach
+
+
+def merged(parts: Sequence[Observed]) -> Observed:
+    """Of all the samples, from each one's own.
+
+    The ranges reach as far as a fresh sample's bulk may. Cutting off a lone outlier does little
+    harm, but a whole channel can move with an input's brightness or loudness, and cutting that off
+    multiplies the error.
+    """
+    means, lows, highs, rows, deviations, examples = zip(*parts, strict=True)
+    centres, reaches = np.array(means), _BULK * np.array(deviations)
+    low, high = np.min(lows, 0), np.max(highs, 0)
+    if parts[1:]:
+        bottoms, tops = np.maximum(lows, centres - reaches), np.minimum(highs, centres + reaches)
+        least = np.minimum(low, bottoms.mean(0) - _DRIFT * bottoms.std(0, ddof=1))
+        low = least if low.min() < 0 else np.maximum(least, 0)  # as after a ReLU
+        high = np.maximum(high, tops.mean(0) + _DRIFT * tops.std(0, ddof=1))
+    deviation = np.sqrt(np.mean(np.square(deviations), 0) + np.var(means, 0))
+    taken = [each for each in examples if each is not None]
+    return Observed(
+        centres.mean(0), low, high, max(rows), deviation, np.concatenate(taken) if taken else None
+    )

@@ -14,7 +14,7 @@ from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession, isolated, run_here
 from tensorplan.ir import Array, Model, Value
 from tensorplan.quantization.layers import Layer
-from tensorplan.quantization.statistics import Observed
+from tensorplan.quantization.statistics import Observed, merged
 
 _EXAMPLES_PER_TERM, _MOST_EXAMPLES = 8, 2048
 
@@ -62,7 +62,7 @@ def _observe(
                     last = np.moveaxis(x, axes[name], -1)
                     seen = seen._replace(examples=_examples(last, taps[name], len(samples)))
                 parts[name].append(seen)
-    return {name: _merged(seen) for name, seen in parts.items()}
+    return {name: merged(seen) for name, seen in parts.items()}
 
 
 def _examples(x: Array, taps: tuple[int, ...], samples: int) -> Array | None:
@@ -75,13 +75,3 @@ def _examples(x: Array, taps: tuple[int, ...], samples: int) -> Array | None:
     count = min(-(-min(_EXAMPLES_PER_TERM * terms, _MOST_EXAMPLES) // samples), prod(places))
     picks = np.random.default_rng(x.size).choice(prod(places), count, replace=False)
     return np.asarray(windows[np.unravel_index(picks, places)], bfloat16)
-
-
-def _merged(parts: Sequence[Observed]) -> Observed:
-    means, lows, highs, rows, deviations, examples = zip(*parts, strict=True)
-    deviation = np.sqrt(np.mean(np.square(deviations), 0) + np.var(means, 0))
-    taken = [each for each in examples if each is not None]
-    ends = np.min(lows, 0), np.max(highs, 0)
-    return Observed(
-        np.mean(means, 0), *ends, max(rows), deviation, np.concatenate(taken) if taken else None
-    )

@@ -15,6 +15,7 @@ from tensorplan.errors import UsageError, option
 from tensorplan.evaluation.arrays import shapes_of
 from tensorplan.evaluation.bounds import informative_error
 from tensorplan.evaluation.metrics import ROUNDING, relative_distance
+from tensorplan.evaluation.near_ties import probability_outputs
 from tensorplan.evaluation.probes import nan_probes, probes
 from tensorplan.evaluation.reference import Reference, Sample
 from tensorplan.evaluation.samples import FEW, Samples
@@ -52,6 +53,7 @@ class Baseline:
     is_complete: bool  # there was time for the probes, without which no candidate can pass
     informative_error: float  # past which these samples could not tell a ruined model
     rounded_outputs: frozenset[str]  # those that floats lead to, and so may change by chance
+    probabilities: Mapping[str, str]  # see `probability_outputs`
 
 
 class _Stored(Mapping[str, Any]):
@@ -144,6 +146,7 @@ def baseline_of(
         is_complete,
         informative_error=informative_error(outputs, computed, is_seeded=not samples.given),
         rounded_outputs=rounded,
+        probabilities=probability_outputs(model),
     )
 
 

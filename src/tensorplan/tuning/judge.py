@@ -11,6 +11,7 @@ from tensorplan.engines.registry import find_engine
 from tensorplan.evaluation.arrays import shapes_of
 from tensorplan.evaluation.bounds import error_bound
 from tensorplan.evaluation.metrics import ROUNDING, Error, largest_error
+from tensorplan.evaluation.near_ties import distance_at_a_tie
 from tensorplan.evaluation.probes import takes
 from tensorplan.evaluation.reference import Sample
 from tensorplan.evaluation.scoring import Observation, strain
@@ -55,6 +56,7 @@ class Judge:
         if not self._is_by_distance and baseline.informative_error > ROUNDING:
             self.limit = self.max_error  # which is not in the units of a distance
         self._fitted: dict[Candidate, list[Error]] = {}
+        self._at_a_tie: dict[Candidate, float] = {}  # the largest of any sample so far
         self._checked: dict[Candidate, list[Sample]] = {}
 
     @property
@@ -182,6 +184,9 @@ class Judge:
         self._check_elements(candidate, sample, found)
         measured.distances.append(distance := checker.distance(sample, found))
         measured.errors.append(checker.error(sample, found) if checker.metric else distance)
+        if candidate.is_lossy:
+            at_a_tie = distance_at_a_tie(self._baseline.probabilities, sample.expected, found)
+            self._at_a_tie[candidate] = max(self._at_a_tie.get(candidate, 0), at_a_tie)
         if self._has_targets:
             judged = self._scorer.judged_outputs
             others = {name: y for name, y in sample.expected.items() if name not in judged}
@@ -230,4 +235,5 @@ class Judge:
             error._replace(changed={k: v for k, v in error.changed.items() if k in by_chance})
             for error in errors
         ]
-        return max(measured, error_bound(uncertain, len(baseline.fitted) + len(baseline.held_out)))
+        bound = error_bound(uncertain, len(baseline.fitted) + len(baseline.held_out))
+        return max(measured, bound, self._at_a_tie.get(candidate, 0))
