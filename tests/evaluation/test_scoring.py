@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import softmax
 
 import tensorplan
 from tensorplan.errors import UsageError
@@ -130,6 +131,38 @@ def anchors(scores):
 )
 def test_detections_are_matched_by_class_and_overlap(outputs):
     a, b = outputs(np.float32([0.9, 0.8, 0.1])), outputs(np.float32([0.7, 0.1, 0.1]))
+    scorer = Scorer(None, {}, a, {"detections": 0.9})
+    assert scorer.scores([scorer.observe({}, a, b)])[0].value == pytest.approx(2 / 3)
+
+
+def head_scores(head, objects, boxes=40):
+    """The first boxes hold an object of class 1. The others are empty."""
+    is_object = np.arange(boxes) < objects
+    if head == "sigmoids":
+        logits = np.tile(np.float32([-6, -5]), (boxes, 1))
+        logits[is_object, 1] = 4
+        return logits
+    logits = np.zeros((boxes, 2 if "one class" in head else 6), np.float32)
+    logits[:, -1 if "last" in head else 0] = 6
+    logits[is_object, 1] = 9
+    return softmax(logits, 1) if "probabilities" in head else logits
+
+
+@pytest.mark.parametrize(
+    ("head", "objects"),
+    [
+        ("logits, last", 4),
+        ("logits, last", 32),
+        ("logits, first", 4),
+        ("probabilities, first", 4),
+        ("probabilities, first, one class", 4),
+        ("probabilities, last", 32),
+        ("sigmoids", 4),
+    ],
+)
+def test_boxes_without_an_object_are_no_detections(head, objects):
+    boxes = np.float32(np.arange(40)[:, None] * 10 + [0, 0, 5, 5])[None]
+    a, b = ({"boxes": boxes, "scores": head_scores(head, n)[None]} for n in (objects, objects // 2))
     scorer = Scorer(None, {}, a, {"detections": 0.9})
     assert scorer.scores([scorer.observe({}, a, b)])[0].value == pytest.approx(2 / 3)
 

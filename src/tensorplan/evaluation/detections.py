@@ -11,6 +11,7 @@ from tensorplan.ir import Array
 
 _LEAST_OVERLAP = 0.5  # intersection over union
 _OTHER_THINGS = re.compile("hidden|embed|logit", re.IGNORECASE)
+_MOST_BOXES = 0.8  # a share
 _FEWEST_ANCHORS = 256  # of a head that gives all its anchors, as YOLO's does
 
 
@@ -70,16 +71,34 @@ def _from_parts(boxes: Array, scores: Array, classes: Array | None = None) -> De
     boxes = boxes.reshape(-1, 4)
     if not len(boxes):
         return Detections(boxes, np.zeros(0), np.zeros(0))
-    scores = scores.reshape(len(boxes), -1)
-    if scores.min() < 0 or scores.max() > 1:
-        # Where most boxes choose the last class, it stands for no object, as in DETR.
-        has_background = (
-            scores.shape[1] > 1 and np.mean(scores.argmax(1) == scores.shape[1] - 1) > 0.5
-        )
-        scores = softmax(scores, 1)[:, :-1] if has_background else expit(scores)
+    scores = _class_probabilities(scores.reshape(len(boxes), -1))
     return Detections(
         boxes, scores.max(1), scores.argmax(1) if classes is None else classes.ravel()
     )
+
+
+def _class_probabilities(scores: Array) -> Array:
+    """From logits or probabilities, [boxes, classes]. The class for no object gets 0.
+
+    A head with a softmax has that class first, as SSD does, or last, as DETR does. Nearly every box
+    has it as its best class or, in a crowd, as its second best. A head with sigmoids has no such
+    class, and the logits of its empty boxes are all negative.
+    """
+    if scores.min() < 0 or scores.max() > 1:
+        if scores.shape[1] == 1 or np.median(scores.max(1)) < 0:
+            return np.asarray(expit(scores))
+        shares, otherwise = softmax(scores, 1), expit(scores)
+    elif scores.shape[1] > 1 and np.allclose(scores.sum(1), 1, atol=0.02):
+        shares = otherwise = scores
+    else:
+        return scores
+    ends = [0, scores.shape[1] - 1]
+    ranks = np.array([(shares > shares[:, [end]]).sum(1) for end in ends])
+    is_usual = np.mean(ranks <= 1, axis=1) > _MOST_BOXES
+    if not is_usual.any():
+        return np.asarray(otherwise)
+    background = max(np.compress(is_usual, ends), key=lambda end: shares[:, end].mean())
+    return np.where(np.arange(scores.shape[1]) == background, 0, shares)
 
 
 def _from_table(table: Array) -> Detections:
