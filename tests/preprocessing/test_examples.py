@@ -26,6 +26,8 @@ def read(tmp_path, name, contents):
                   '2,"It said ""no""",and then'),
         ("a.CSV", 'sep=;\nMy pairs;\nquery;text\nwho is it;A cat, it is\n'
                   ';\nand then;"It said ""no"""\n'),
+        ("a.csv", 'query,doc,label\n,,-\nwho is it,"A cat, it is",1\n'
+                  'and then,"It said ""no""",0\n'),
         ("a.tsv", 'who is it\tA cat, it is\nand then\tIt said "no"\n'),
         ("a.txt", 'who is it\tA cat, it is\nand then\tIt said "no"\n'),
         ("a.jsonl", '["who is it", "A cat, it is"]\n\n'

@@ -95,9 +95,11 @@ def _run(job: str, source: object, folder: Path) -> None:
     with needing("export", "exporting a model"):
         try:
             getattr(import_module(f"{__package__}.{module}"), function)(source, folder)
-        except (TensorplanError, ModuleNotFoundError, MemoryError):
+        except (TensorplanError, MemoryError):
             raise
         except Exception as error:  # each library has errors of its own, with no common base
+            if isinstance(error, ModuleNotFoundError) and error.name:  # a broken package has none
+                raise
             raise ModelError(f"the export failed: {cause_of(error)}") from None
 
 

@@ -133,7 +133,8 @@ def _from_table(rows: list[tuple[int, list[str]]]) -> list[Example]:
                 f"line {line} has {len(cells)} cells, where the first row has {len(header)}; "
                 "put text that holds the separator in quotes"
             )
-        item = tuple(cells[at] for at in texts)
+        if not any(item := tuple(cells[at] for at in texts)):
+            continue  # as an empty line is in a file of lines
         known = cells[label] or None if label is not None and label < len(cells) else None
         examples.append(Example(item if item[1:] else item[0], known))
     return examples
