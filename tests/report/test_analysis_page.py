@@ -5,7 +5,7 @@ import pytest
 import tensorplan
 from tensorplan.formats.onnx import from_proto
 from tests import oracle
-from tests.report.pages import column, focused
+from tests.report.pages import column, focused, is_on_screen, on_a_phone
 
 LAYERS = """g (float[batch, 64] x, float[64, 64] w, float[64, 512] v) => (y) {
     ["/encoder/small/MatMul"] a = MatMul (x, w)
@@ -38,6 +38,8 @@ def test_the_table_sorts(page):
     assert column(page, "nodes", "MACs") == ["262 k", "32.8 k", "0", "0"]
     page.click("#nodes th >> text=MACs")
     assert column(page, "nodes", "MACs") == ["0", "0", "32.8 k", "262 k"]
+    page.reload()
+    assert column(page, "nodes", "MACs") == ["0", "0", "32.8 k", "262 k"]
 
 
 def test_open_dims_give_formulas_that_sort_by_size_and_no_times(show):
@@ -48,22 +50,23 @@ def test_open_dims_give_formulas_that_sort_by_size_and_no_times(show):
     assert page.locator("svg").count() == 0
 
 
-@pytest.mark.parametrize(
-    ("query", "ops"),
-    [
-        ("Mul", ["Mul"]),
-        ("op:matmul small", ["MatMul"]),
-        ("name:Mul", ["MatMul", "MatMul"]),
-        ("output:64]", ["MatMul"]),
-        ("ADD", []),
-        ("op:Add", []),
-    ],
-)
-def test_search_takes_an_op_type_exactly_or_a_field(page, query, ops):
-    page.fill("#nodes input", query)
-    assert column(page, "nodes", "Op") == ops
+def test_search_takes_a_whole_op_type_exactly_and_a_part_of_one_in_any_spelling(page):
+    found = {
+        "Mul": ["Mul"],
+        "op:matmul small": ["MatMul"],
+        "name:Mul": ["MatMul", "MatMul"],
+        "output:64]": ["MatMul"],
+        "ADD": [],
+        "op:Add": [],
+        "Leaky": ["LeakyRelu"],
+        "LEAKY_RE": ["LeakyRelu"],
+        "op:MAT": ["MatMul", "MatMul"],
+    }
+    for query, ops in found.items():
+        page.fill("#nodes input", query)
+        assert column(page, "nodes", "Op") == ops, query
     page.reload()
-    assert column(page, "nodes", "Op") == ops
+    assert column(page, "nodes", "Op") == ["MatMul", "MatMul"]
 
 
 def test_a_zoom_is_a_filter_that_shows_clears_and_lives_in_the_address(page):
@@ -178,16 +181,55 @@ def test_the_search_box_is_a_few_keys_away(page):
 
 
 def test_a_phone_gets_legible_plots_whole_rows_and_tips_by_touch(page):
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_function(
-        "() => document.querySelector('#roofline svg').width.baseVal.value < 390"
-    )
+    page.wait_for_selector("#roofline svg")
+    on_a_phone(page)
     assert page.locator("#roofline text").first.bounding_box()["height"] >= 12
     cells = page.locator("td").evaluate_all("(all) => all.map((td) => td.getBoundingClientRect())")
     assert max(cell["right"] for cell in cells) <= 390
     page.locator("#roofline circle").last.tap()
     assert page.locator("#tip").is_visible()
     assert "ops a byte" in page.inner_text("#tip")
+
+
+def test_on_a_phone_results_come_onto_the_screen(show):
+    name = "/model/encoder.layers.{}/final_layer_normalization/LayerNormalization"
+    nodes = " ".join(
+        f'["{name.format(i)}"] t{i + 1} = LayerNormalization (t{i}, t0)' for i in range(60)
+    )
+    model = oracle.model(f"g (float[64] t0) => (t60) {{ {nodes} }}")
+    page = on_a_phone(show(tensorplan.analyze(model, max_memory_bytes=1)))
+    assert "over the budget of 1 B" in page.inner_text("#budget")
+    first = page.locator("#nodes tbody tr").first
+    page.click("#nodes button:text-is('Next')")
+    assert is_on_screen(first)
+    page.locator("#nodes input").evaluate("(box) => (box.scrollIntoView(false), box.focus())")
+    page.keyboard.type("layers.7")
+    assert is_on_screen(first)
+    first.locator("button").click()
+    page.click("#inspector button:text-is('t0')")
+    on_a_phone(page)
+
+
+def test_a_double_click_is_one_step_of_history(page):
+    for target in (
+        "#flame button:has-text('small')",
+        "#nodes td button",
+        "#inspector header button",
+    ):
+        steps = page.evaluate("history.length")
+        page.dblclick(target)
+        assert page.evaluate("history.length") == steps + 1
+    steps = page.evaluate("history.length")
+    page.click("#flame button:has-text('small')")  # which is chosen already
+    assert page.evaluate("history.length") == steps
+
+
+def test_a_plot_leaves_the_browsers_shortcuts_alone(page):
+    page.evaluate("addEventListener('keydown', (event) => (window.taken = event.defaultPrevented))")
+    page.locator("#roofline circle").first.focus()
+    for keys, is_taken in (("ArrowRight", True), ("Alt+ArrowRight", False), ("Meta+Home", False)):
+        page.keyboard.press(keys)
+        assert page.evaluate("taken") is is_taken
 
 
 def test_the_page_follows_the_colour_scheme(page):

@@ -76,13 +76,14 @@ def analyze(
         budget, breaches = settle_memory(loaded, pins, budget, device)
         breaches += limit_breaches(loaded, pins, limits_of(max_ram, max_flash))
     measured = measurement.measure(loaded, pins, found) if measure else None
+    breaches = breaches_text(summary, budget, "the model") + breaches
     return Analysis(
         Deferred(analysis_document, costs, measured),
         Deferred(analysis_page, costs, measured),
-        over_budget=breaches_text(summary, budget, "the model") + breaches,
+        over_budget=breaches,
         totals=totals_of(summary),
         coverage=coverage_of(summary),
         measured=measured_figures(costs, measured) if measured else None,
         _nodes=Deferred(node_figures, costs, measured),
-        _html=Deferred(analysis_html, costs, measured),
+        _html=Deferred(analysis_html, costs, measured, breaches),
     )

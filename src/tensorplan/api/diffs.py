@@ -59,11 +59,12 @@ def diff(
         costs = [costs_of(each, find_device(device, each.model)) for each in inferences]
         first, second = map(Side.of, costs)
     budget, breaches = settle_memory(models[1], _own_pins(inferences[1]), budget, device)
+    breaches = breaches_text(second.summary, budget, second.origin) + breaches
     return Diff(
         Deferred(diff_document, first, second),
         Deferred(diff_page, first, second),
-        _html=Deferred(diff_html, *costs),
-        over_budget=breaches_text(second.summary, budget, second.origin) + breaches,
+        _html=Deferred(diff_html, *costs, breaches),
+        over_budget=breaches,
         change=change_of(first, second),
     )
 

@@ -122,12 +122,13 @@ def llm(
         run = _measured(estimates[0]) if measure else None
     is_choice = bool(demand) or is_compared
     budgeted = rows[: 1 if is_choice else None] if max_memory else []
+    breaches = [_breach(case, max_memory) for case in budgeted if _is_over(case, max_memory)]
     return Generation(
         **vars(rows[0]),
         _document=Deferred(llm_document, loaded.origin, rows, run),
         _page=Deferred(llm_page, estimates, rows, run, is_choice),
-        _html=Deferred(llm_html, estimates, rows, run),
-        over_budget=[_breach(c, max_memory) for c in budgeted if _is_over(c, max_memory)],
+        _html=Deferred(llm_html, estimates, rows, run, is_choice, breaches),
+        over_budget=breaches,
         measured=run,
         cases=rows,
     )

@@ -34,11 +34,7 @@ class NodeInstance:
 
     @property
     def name(self) -> str:
-        """The node's label, after those of the nodes that it runs inside."""
-        name, caller = self.node.label, self.frame.caller
-        while caller:
-            name, caller = f"{caller.node.label}/{name}", caller.frame.caller
-        return name
+        return site_name(self.site)
 
     @property
     def outermost(self) -> Node:
@@ -55,6 +51,15 @@ class NodeInstance:
     @property
     def outputs(self) -> list[Fact]:
         return [self.frame.facts[value] if value else ABSENT for value in self.node.outputs]
+
+
+def site_name(site: Site) -> str:
+    """The node's label, after those of the nodes that it runs inside."""
+    frame, node = site
+    name, caller = node.label, frame.caller
+    while caller:
+        name, caller = f"{caller.node.label}/{name}", caller.frame.caller
+    return name
 
 
 def instances_of(inference: Inference) -> list[NodeInstance]:

@@ -1,8 +1,8 @@
 """The report of `llm`."""
 
 import shlex
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from rich.console import Group, RenderableType
 
@@ -11,6 +11,7 @@ from tensorplan.generation.decoder import AttentionLayer, Decoder
 from tensorplan.generation.engine import Time
 from tensorplan.generation.planning import Estimate
 from tensorplan.generation.serving import MEMORY_SHARE
+from tensorplan.limits import MAX_SEARCHED_SIZE
 from tensorplan.report import text
 from tensorplan.report.llm import GenerationCase, MeasuredGeneration
 from tensorplan.report.terminal import Verbatim, facts, line, page, table
@@ -19,6 +20,10 @@ _CAUSES = {"weights": "reading weights", "cache": "reading the cache", "activati
 _CAUSES["server"] = "the server's own time"
 _FITS = {True: "yes", False: "no", None: "unknown"}
 _LEAST_SHARE = 0.05
+_CASES_NAMED = 3
+# What a sweep may vary, and how a label says each.
+_VARIED = {"device": "{}", "gpus": "GPUs {}", "weights": "{}", "prompt": "prompt {}"}
+_VARIED |= {"generate": "generate {}", "batch": "batch {}"}
 
 
 def llm_page(
@@ -33,9 +38,9 @@ def llm_page(
     title = f"{model.origin}  ({checkpoint.architecture if checkpoint else model.dialect.name})"
     heading: list[RenderableType] = [line(title, "bold"), facts(model_facts(found.subject.decoder))]
     if len(cases) > 1 and not is_choice:
-        notes = [note for case in cases for note in case.notes]
+        notes = [*_labelled_notes(cases)]
         notes += (f"{each.device.name}: {each.engine.description}" for each in estimates)
-        return page(heading, [_sweep(cases)], _note_lines(notes))
+        return page(heading, [_sweep(cases)], [_contexts(estimates, cases)], _note_lines(notes))
     command = first.vllm_command or first.llama_server_command
     return page(
         heading,
@@ -46,6 +51,36 @@ def llm_page(
         _note_lines(first.notes),
         [Verbatim(_continued(command))] if command else [],
     )
+
+
+def case_labels(cases: Sequence[GenerationCase]) -> list[str]:
+    """Names each case by what tells it from the others, as in "t4, batch 8"."""
+    varied = [key for key, values in _values_of(cases).items() if len(values) > 1] or ["device"]
+    return [_label({key: [getattr(case, key)] for key in varied}) for case in cases]
+
+
+def _values_of(cases: Sequence[GenerationCase]) -> dict[str, Collection[object]]:
+    return {key: dict.fromkeys(getattr(case, key) for case in cases) for key in _VARIED}
+
+
+def _label(values: Mapping[str, Collection[object]]) -> str:
+    return ", ".join(_VARIED[k].format(" or ".join(map(str, each))) for k, each in values.items())
+
+
+def _labelled_notes(cases: Sequence[GenerationCase]) -> Iterator[str]:
+    """A note that holds for only some of the cases says which."""
+    holders: defaultdict[str, list[int]] = defaultdict(list)
+    for at, case in enumerate(cases):
+        for note in dict.fromkeys(case.notes):
+            holders[note].append(at)
+    every, labels = _values_of(cases), case_labels(cases)
+    for note, places in holders.items():
+        own = _values_of([cases[at] for at in places])
+        own = {key: values for key, values in own.items() if len(values) < len(every[key])}
+        alike = sum(all(getattr(case, key) in own[key] for key in own) for case in cases)
+        listed = text.first_few([labels[at] for at in places], _CASES_NAMED, "; ")
+        which = _label(own) if alike == len(places) else listed
+        yield f"for {which}: {note}" if which else note
 
 
 def _note_lines(notes: Sequence[str]) -> list[RenderableType]:
@@ -93,6 +128,17 @@ def memory_facts(found: Estimate, case: GenerationCase) -> Iterator[tuple[str, s
     yield "Memory", f"{text.size(case.memory_bytes)}{_verdict(found, case)}"
     if case.cpu_layers or case.cpu_expert_layers:
         yield "On the CPU", f"{text.size(case.host_bytes)}, with {_offloaded(case)}"
+    if case.longest_context and (limit := context_limit(found, case)) != "nothing":
+        yield "Context", f"up to {case.longest_context:,} tokens at this batch, limited by {limit}"
+
+
+def context_limit(found: Estimate, case: GenerationCase) -> str | None:
+    """What keeps `longest_context` from being longer. None if the capacity is not known."""
+    if case.longest_context is None:
+        return None
+    if (limit := found.subject.decoder.limit) and case.longest_context >= limit.tokens:
+        return limit.cause
+    return "nothing" if case.longest_context > MAX_SEARCHED_SIZE else "memory"
 
 
 def _offloaded(case: GenerationCase) -> str:
@@ -172,6 +218,19 @@ def _sweep(cases: Sequence[GenerationCase]) -> RenderableType:
     headings = ["Device", "Weights", "GPUs", "Batch", "Prompt", "Generate", "Memory", "Fits"]
     headings += ["First token", "Each token", "Tokens/s", "Bound"]
     return table(headings, map(cells, cases), names=2)
+
+
+def _contexts(estimates: Sequence[Estimate], cases: Sequence[GenerationCase]) -> RenderableType:
+    """Cases that differ only in the lengths of their prompt and answer share a row."""
+
+    def cells(found: Estimate, case: GenerationCase) -> tuple[str, ...]:
+        longest = {None: "unknown", 0: "none fits"}.get(case.longest_context)
+        limit = context_limit(found, case) or ""
+        sizes = f"{case.gpus:,}", f"{case.batch:,}", longest or f"{case.longest_context:,}"
+        return case.device, case.weights, *sizes, limit
+
+    headings = ["Device", "Weights", "GPUs", "Batch", "Longest context", "Limited by"]
+    return table(headings, dict.fromkeys(map(cells, estimates, cases)), names=2)
 
 
 def _types(cases: Sequence[GenerationCase]) -> RenderableType:

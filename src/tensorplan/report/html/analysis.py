@@ -1,6 +1,6 @@
 """The page of `analyze --html`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tensorplan.cost.costs import Costs, CostTotals, NodeCost
 from tensorplan.cost.device import matrix_peak
@@ -21,7 +21,7 @@ from tensorplan.report.summary import sum_fields
 _SCRIPTS = ("inspector", "modules", "plot", "roofline", "liveness", "analysis")
 
 
-def analysis_html(costs: Costs, measured: Measurement | None) -> str:
+def analysis_html(costs: Costs, measured: Measurement | None, over_budget: Sequence[str]) -> str:
     model, summary, graph = costs.inference.model, summary_of(costs), GraphData()
     timed = best_known(costs, measured)
     modules, kernels = modules_of(timed), _kernels(costs.lowered)
@@ -36,6 +36,7 @@ def analysis_html(costs: Costs, measured: Measurement | None) -> str:
     data = {
         "subtitle": f"{model.dialect.name} \u00b7 {inputs_text(costs)}",
         "headlines": list(headlines(costs, summary, measured)),
+        "overBudget": over_budget,
         "coverage": coverage_text(costs),
         "notes": [str(note) for note in advice(costs, summary, measured)],
         "isTimed": bool(timed.totals.latency_ns),
@@ -48,7 +49,7 @@ def analysis_html(costs: Costs, measured: Measurement | None) -> str:
         "nodes": nodes,
         "roofs": _roofs(timed),
         "memory": liveness_data(costs, graph.first_of),
-        "tensors": graph.tensors,
+        **graph.fields(),
         "formulaSizes": formula_sizes(_amounts(timed, sums)),
     }
     return html_page(model.origin, data, *_SCRIPTS)

@@ -20,10 +20,12 @@ def arena_html(outcome: MemoryOutcome) -> str:
     sizes = shown.arena_bytes, shown.activation_bytes, shown.persistent_bytes, shown.flash_bytes
     facts = list(headlines(outcome))
     captions = dict(facts)
-    arenas = {"As it is": outcome.original, "Planned": planned}
-    if planned.arena_bytes == outcome.original.arena_bytes:
-        arenas = {"As it is": shown}
-    failures = (f"{sentence[0].upper()}{sentence[1:]}." for sentence in over_budget(outcome))
+    arenas = [_arena("As it is", shown, is_shown=True)]
+    if planned.arena_bytes != outcome.original.arena_bytes:
+        arenas = [
+            _arena("As it is", outcome.original, is_shown=not outcome.is_planned),
+            _arena("Planned", planned, is_shown=outcome.is_planned),
+        ]
     data = {
         "subtitle": model.dialect.name + (f" \u00b7 {outcome.path}" if outcome.path else ""),
         "tiles": [
@@ -32,17 +34,19 @@ def arena_html(outcome: MemoryOutcome) -> str:
             if size is not None
         ],
         "facts": [fact for fact in facts if fact[0] not in _TILES],
-        "notes": [*failures, *map(str, advice(outcome))],
+        "overBudget": over_budget(outcome),
+        "notes": list(map(str, advice(outcome))),
         "limit": outcome.limits.ram,
-        "arenas": [_arena(title, each, each is shown) for title, each in arenas.items()],
+        "arenas": arenas,
     }
     return html_page(model.origin, data, "plot", "arena")
 
 
-def _arena(title: str, footprint: Footprint, is_shown: bool) -> Json:
+def _arena(title: str, footprint: Footprint, *, is_shown: bool) -> Json:
     return {
         "title": title,
         "isShown": is_shown,
+        "isPartial": bool(footprint.uncounted),
         "bytes": footprint.arena_bytes,
         "activations": footprint.activation_bytes,
         "peak": footprint.peak_step,

@@ -17,7 +17,7 @@ from tensorplan.report.html.page import html_page
 def comparison_graph(diagnosis: Diagnosis, layers: Mapping[MatchedRegion, ComparedLayer]) -> Json:
     """The other model's nodes, each with the place among `layers` of the one that it is in."""
     if diagnosis.search is None:
-        return {"nodes": [], "tensors": [], "layers": []}
+        return {"nodes": [], "layers": [], **GraphData().fields()}
     other, graph = diagnosis.search.other, GraphData()
     frame, places = Frame(other.graph, facts=other.facts), dict[Node, int]()
     rows = []
@@ -33,7 +33,7 @@ def comparison_graph(diagnosis: Diagnosis, layers: Mapping[MatchedRegion, Compar
         graph.node(node.label, (frame, node)) | {"layer": places.get(node)}
         for node in other.graph.nodes
     ]
-    return {"nodes": nodes, "tensors": graph.tensors, "layers": rows}
+    return {"nodes": nodes, "layers": rows, **graph.fields()}
 
 
 def comparison_html(report: Json, graph: Json) -> str:

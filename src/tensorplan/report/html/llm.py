@@ -1,56 +1,107 @@
 """The page of `llm --html`."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 
-from tensorplan.generation.planning import Estimate, estimate
+from tensorplan.generation.engine import Workload
+from tensorplan.generation.planning import Estimate, Setup, estimate
 from tensorplan.report.documents import Json, as_json
 from tensorplan.report.html.page import html_page
-from tensorplan.report.llm import GenerationCase, MeasuredGeneration, case_of
-from tensorplan.report.llm_page import load_facts, memory_facts, model_facts, speed_facts
+from tensorplan.report.llm import GenerationCase, MeasuredGeneration
+from tensorplan.report.llm_page import (
+    case_labels,
+    context_limit,
+    load_facts,
+    memory_facts,
+    model_facts,
+    speed_facts,
+)
 
-_MOST_BATCH = 1024
+_USUAL_BATCHES = [2**power for power in range(11)]
 _CONTEXTS = 16  # the points of the plot of memory
-_UNBOUNDED_CONTEXT = 8  # times the workload's, for a model that states no limit
+_UNBOUNDED_CONTEXT = 8  # times the workload's, where nothing is known to limit it
+_PAST_MEMORY = 1.5  # times the longest context that fits, where that plot ends
 
 
 def llm_html(
-    estimates: Sequence[Estimate], cases: Sequence[GenerationCase], run: MeasuredGeneration | None
+    estimates: Sequence[Estimate],
+    cases: Sequence[GenerationCase],
+    run: MeasuredGeneration | None,
+    is_choice: bool,
+    over_budget: Sequence[str],
 ) -> str:
-    first = estimates[0]
-    setups = {(e.device.name, e.gpus, e.work.prompt, e.work.generate): e for e in estimates}
-    setups[next(iter(setups))] = first
+    """With `is_choice`, the first case was chosen from among them."""
+    curves: defaultdict[Hashable, list[Estimate]] = defaultdict(list)
+    for found in estimates:  # cases that differ only in their batch lie on one curve
+        work = found.work._replace(batch=1)
+        curves[id(found.device), found.gpus, found.subject.weights, work].append(found)
+    curve_of = {found: at for at, members in enumerate(curves.values()) for found in members}
     data = {
-        "facts": [
-            *model_facts(first.subject.decoder),
-            *(load_facts(cases[0]) if cases[0].rps else ()),
-            *memory_facts(first, cases[0]),
-            *speed_facts(first, cases[0], run),
+        "model": list(model_facts(estimates[0].subject.decoder)),
+        "overBudget": over_budget,
+        "isChoice": is_choice,
+        "cases": [
+            as_json(case) | _details(found, case, run) | {"label": label, "curve": curve_of[found]}
+            for found, case, label in zip(estimates, cases, case_labels(cases), strict=True)
         ],
-        "notes": list(dict.fromkeys(f"Note: {note}." for case in cases for note in case.notes)),
-        "cases": list(map(as_json, cases)),
-        "byBatch": [list(_by_batch(found)) for found in setups.values()],
-        "byContext": list(_by_context(first)),
+        "curves": list(map(_by_batch, curves.values())),
     }
-    return html_page(first.subject.model.origin, data, "plot", "llm")
+    return html_page(estimates[0].subject.model.origin, data, "plot", "llm")
 
 
-def _by_batch(found: Estimate) -> Iterator[Json]:
-    """The same requests in batches of 1, 2, 4 and so on, for as long as they fit."""
-    powers = (2**power for power in range(_MOST_BATCH.bit_length()))
-    for batch in sorted({*powers, found.work.batch}):
-        work = found.work._replace(batch=batch)
-        case = case_of(estimate(found.setup, work))
-        if case.fits is False:
-            return
-        yield as_json(case)
+def _details(found: Estimate, case: GenerationCase, run: MeasuredGeneration | None) -> Json:
+    return {
+        "facts": [
+            *(load_facts(case) if case.rps else ()),
+            *memory_facts(found, case),
+            *speed_facts(found, case, run),
+        ],
+        "contextLimit": context_limit(found, case),
+        "byContext": list(_by_context(found, case)),
+    }
 
 
-def _by_context(found: Estimate) -> Iterator[Json]:
-    """The same batch with longer prompts, up to the model's limit."""
-    work, limit = found.work, found.subject.decoder.limit
-    longest = max(limit.tokens if limit else _UNBOUNDED_CONTEXT * work.context, work.context)
-    contexts = {longest * step // _CONTEXTS for step in range(1, _CONTEXTS + 1)}
-    for context in sorted({*contexts, work.context, work.generate + 1}):
-        if context > work.generate:
-            footprint = found.engine.footprint(work._replace(prompt=context - work.generate))
-            yield {"context": context, **footprint._asdict()}
+def _by_batch(members: Sequence[Estimate]) -> Json:
+    """The batches that were asked for, the powers of two that fit, and the largest that does."""
+    setup, work = members[0].setup, members[0].work
+    largest = _largest_batch(setup, work)
+    usual = [batch for batch in _USUAL_BATCHES if largest is None or batch <= largest]
+    batches = {*usual, *(found.work.batch for found in members)}
+    if largest and (largest <= max(batches) or largest < _USUAL_BATCHES[-1]):
+        batches.add(largest)
+    points = (estimate(setup, work._replace(batch=batch)) for batch in sorted(batches))
+    return {"largestBatch": largest, "points": list(map(_point, points))}
+
+
+def _largest_batch(setup: Setup, work: Workload) -> int | None:
+    """0 if not even one request fits, and None if the capacity is not known."""
+    if setup.engine.capacity_bytes is None:
+        return None
+    found = estimate(setup, work, "batch")
+    return found.work.batch if found.fits else 0
+
+
+def _point(found: Estimate) -> Json:
+    first, each = found.speed.first_token, found.speed.each_token
+    return {
+        "batch": found.work.batch,
+        "fits": found.fits,
+        "memory_bytes": found.footprint.total,
+        "tokens_per_s": found.speed.tokens_per_s(found.work),
+        "ttft_ms": first.ns / 1e6,
+        "ttft_bound": first.bound,
+        "tpot_ms": each.ns / 1e6,
+        "tpot_bound": each.bound,
+    }
+
+
+def _by_context(found: Estimate, case: GenerationCase) -> Iterator[Json]:
+    """The same batch with other prompts, up to the model's limit or a little past the memory's."""
+    longest = case.longest_context if context_limit(found, case) == "memory" else None
+    ends = case.max_context, longest and round(_PAST_MEMORY * longest)
+    end = max(min(filter(None, ends), default=_UNBOUNDED_CONTEXT * case.context), case.context)
+    contexts = {end * step // _CONTEXTS for step in range(_CONTEXTS + 1)}
+    for context in sorted({max(each, 2) for each in (*contexts, case.context, longest or 0)}):
+        generate = min(case.generate, context - 1)
+        work = found.work._replace(prompt=context - generate, generate=generate)
+        yield {"context": context, **found.engine.footprint(work)._asdict()}

@@ -8,6 +8,7 @@ from tensorplan.report.documents import Json, milliseconds
 from tensorplan.report.html.graph import GraphData
 from tensorplan.report.html.page import html_page
 from tensorplan.report.partition import advice, headlines, ops_text
+from tensorplan.report.plan import ram_breaches
 
 _INPUTS_SHOWN = 8
 
@@ -20,6 +21,7 @@ def partition_html(plan: Plan) -> str:
     is_partial = plan.cost_model.is_partial
     data = {
         "subtitle": f"{model.dialect.name} \u00b7 on {sides[True]} \u00b7 {_inputs_text(plan)}",
+        "overBudget": ram_breaches(plan),
         "facts": list(headlines(plan)),
         "notes": [str(note) for note in advice(plan)],
         "totals": [[label, milliseconds(ns)] for label, ns in totals if ns is not None],
@@ -43,7 +45,7 @@ def partition_html(plan: Plan) -> str:
             for index, piece in enumerate(plan.pieces)
             for node in plan.running(piece)
         ],
-        "tensors": graph.tensors,
+        **graph.fields(),
     }
     return html_page(model.origin, data, "inspector", "partition")
 

@@ -20,6 +20,7 @@ def tuning_html(report: Json, usage: list[str]) -> str:
         "subtitle": f"{report['format']} \u00b7 measured on {report['processor']}",
         "facts": list(headlines(report, candidates)),
         "notes": [str(note) for note in advice(report)],
+        "goal": report["goal"],
         "limit": limit,
         "rounding": ROUNDING,
         "candidates": [_candidate(c, limit, is_original=c is candidates[0]) for c in candidates],

@@ -2,14 +2,17 @@
 
 const address = {
   watchers: [],
+  hasClickMoved: false, // the last click added a step
   fields: () => new URLSearchParams(location.hash.slice(1)),
   get: (key) => address.fields().get(key),
 
-  /** A null removes its key. Typing replaces the entry in the history, where a click adds one. */
-  set(changes, { isTyped = false } = {}) {
+  /** A null removes its key. A change is one step of the history, unless it `replaces` the last, as typing does. */
+  set(changes, { replaces = false } = {}) {
     const fields = address.fields();
     for (const [key, value] of Object.entries(changes)) value === null ? fields.delete(key) : fields.set(key, value);
-    history[isTyped ? "replaceState" : "pushState"](null, "", `#${fields}`);
+    if (`${fields}` === `${address.fields()}`) return;
+    history[replaces ? "replaceState" : "pushState"](null, "", `#${fields}`);
+    address.hasClickMoved ||= !replaces;
     address.notify();
   },
 
@@ -28,3 +31,14 @@ const address = {
   notify: () => address.watchers.forEach((watcher) => watcher()),
 };
 addEventListener("popstate", address.notify);
+
+// The second half of a double click would land on whatever the first has put under the pointer.
+for (const type of ["mousedown", "click"]) {
+  addEventListener(type, (event) => {
+    if (event.detail > 1 && address.hasClickMoved) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+    if (type === "click") address.hasClickMoved = false;
+  }, { capture: true });
+}

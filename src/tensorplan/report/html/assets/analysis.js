@@ -37,7 +37,7 @@ function nodeDetails(node) {
   ];
 }
 
-main.append(soft(data.subtitle), tiles(data.headlines), soft(`Coverage: ${data.coverage}.`), ...data.notes.map(note));
+main.append(soft(data.subtitle), ...overBudget(), tiles(data.headlines), soft(`Coverage: ${data.coverage}.`), ...data.notes.map(note));
 
 const flame = el("div", { className: "bars" });
 const isDrawn = data.isTimed && root.ms > 0;

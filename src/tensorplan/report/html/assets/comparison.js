@@ -23,10 +23,7 @@ function errorPlot() {
     const mark = (layer) => {
       const kind = layer.cause ? "diverges" : layer.own_error === null ? "with what it inherits" : "own error";
       const describe = () => `${layer.node} (${layer.op})\nown error ${showError(layer.own_error)}, in all ${showError(layer.error)}\n${layer.explanation ?? ""}`;
-      const circle = dot(x(layer.at), y(drawn(layer.own_error ?? layer.error)), layer.cause ? 7 : 3.5, KINDS[kind], describe);
-      circle.onclick = openLayer(layer);
-      circle.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), circle.onclick());
-      return circle;
+      return asButton(dot(x(layer.at), y(drawn(layer.own_error ?? layer.error)), layer.cause ? 7 : 3.5, KINDS[kind], describe), openLayer(layer));
     };
     return [
       polyline(layers.map((layer) => [x(layer.at), y(drawn(layer.error))]), { style: "stroke: var(--other)" }),
@@ -42,7 +39,7 @@ function nodeDetails(node) {
   return [
     ["Judged at", layer.tensor],
     ["In the reference", layer.reference_tensor],
-    ["Made there by", layer.counterparts.slice(0, 12).join(", ")],
+    ["Made there by", layer.counterparts.length && longList(layer.counterparts, (name) => el("span", {}, name))],
     ["Cause", layer.cause && `${layer.cause}: ${layer.explanation}`],
     ["Own error", showError(layer.own_error) + (layer.allowed === null ? "" : ` (rounding may cause ${showError(layer.allowed)})`)],
     ["With what it inherits", showError(layer.error)],

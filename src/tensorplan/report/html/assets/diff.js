@@ -17,7 +17,7 @@ function changeTable(id, label, rows) {
   const pair = (title, key, show) => ["a", "b"].map((side) => ({
     label: `${title} in ${side.toUpperCase()}`, key: key + side.toUpperCase(), show: (amount, row) => show(amount, row[side]) }));
   const timed = rows.some((row) => row.msA || row.msB) ? [...pair("Time", "ms", atLeast(duration)), { label: "Change", key: "change", show: signed(duration) }] : [];
-  return table(id, rows, [{ label, key: "name" }, ...pair("Nodes", "nodes", whole), ...pair("MACs", "macs", atLeast(count)), ...timed], { pageRows: 15 }).element;
+  return table(id, rows, [{ label, key: "name", hasOps: id === "ops" }, ...pair("Nodes", "nodes", whole), ...pair("MACs", "macs", atLeast(count)), ...timed], { pageRows: 15 }).element;
 }
 
 /** Time that is saved goes left of the middle, and time that is added right. */
@@ -29,7 +29,9 @@ function changeBars(rows) {
 }
 
 const [ops, modules] = [data.ops, data.modules].map(byChange);
-main.append(soft(data.subtitle), tiles(data.totals.map(([label, a, b, change]) => [label, change || b, `${a} to ${b}`])), ...data.notes.map(note));
+main.append(...overBudget(),
+  el("div", { className: "pair" }, ...data.models.map((model, at) => el("section", { id: "ab"[at] }, el("h2", {}, "AB"[at]), facts(model)))),
+  tiles(data.totals.map(([label, a, b, change]) => [label, b, change === "same" ? "as in A" : `from ${a}${change && `: ${change}`}`])), ...data.notes.map(note));
 if (ops.some((row) => row.change)) main.append(section("changes", "Where the time changes", "From A to B, by op type.", changeBars(ops)));
 main.append(ops.length ? section("ops", "Op types", "Those whose cost differs.", changeTable("ops", "Op type", ops)) : soft("No op type's cost differs."));
 if (modules.length) main.append(section("modules", "Modules", "Those whose cost differs. Repeated layers are summed, with * for their index.", changeTable("modules", "Module", modules)));

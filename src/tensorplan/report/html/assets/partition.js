@@ -55,7 +55,7 @@ const listPiece = ({ piece }) => () => (address.set({ piece }), goTo(document.ge
 const spanTable = table("pieces", data.spans.map((span) => ({ ...span, kind: `${span.lane === "link" ? "Transfer for piece" : "Piece"} ${span.piece}` })), [
   { label: "Step", key: "kind", open: listPiece },
   { label: "Side", key: "side" },
-  { label: "Ops or tensors", key: "label" },
+  { label: "Ops or tensors", key: "label", hasOps: true },
   { label: "Nodes", key: "nodes", show: whole },
   { label: "Bytes", key: "bytes", show: atLeast(size) },
   { label: "Time", key: "ms", show: atLeast(duration) },
@@ -63,21 +63,23 @@ const spanTable = table("pieces", data.spans.map((span) => ({ ...span, kind: `${
 
 const fallbackTable = table("fallbacks", data.fallbacks, [
   { label: "Reason", key: "reason" },
-  { label: "Ops", key: "ops" },
+  { label: "Ops", key: "ops", hasOps: true },
   { label: "Nodes", key: "nodes", show: whole },
   { label: "Host time", key: "hostMs", show: atLeast(duration) },
   { label: "Cost", key: "costMs", show: atLeast(duration) },
 ], { pageRows: 10 });
 
+const chosenPiece = el("div", { className: "controls" });
 const [[heading, verdict], ...details] = data.facts;
 main.append(
   soft(data.subtitle),
+  ...overBudget(),
   el("section", { id: "verdict" },
     el("h2", {}, `${heading}: ${verdict}`),
     choices(),
     facts(details.filter(([label]) => !["Host only", "All supported"].includes(label)))),
   ...data.notes.map(note),
-  section("timeline", "Timeline", "Choose a piece to see why it is where it is, and to list its nodes below.", timeline()),
+  section("timeline", "Timeline", "Choose a piece to see why it is where it is, and to list its nodes.", timeline(), chosenPiece),
   section("pieces", "Pieces and transfers", "In running order.", spanTable.element));
 if (data.fallbacks.length) {
   main.append(section("fallbacks", "What stays on the host",
@@ -85,6 +87,9 @@ if (data.fallbacks.length) {
 }
 main.append(section("nodes", "Nodes", "In running order. Click a node to inspect it.", nodeTable.element), tensorSection());
 
-address.watch(["piece"], (piece) =>
-  nodeTable.narrowTo(piece === null ? null : nodesByPiece.get(Number(piece)) ?? [], `piece ${piece}`, ["piece"]));
+address.watch(["piece"], (piece) => {
+  const members = piece === null ? null : nodesByPiece.get(Number(piece)) ?? [];
+  nodeTable.narrowTo(members, `piece ${piece}`, ["piece"]);
+  chosenPiece.replaceChildren(members ? link(`List the ${whole(members.length)} nodes of piece ${piece}`, listPiece({ piece })) : "");
+});
 startInspector((node) => [["Side", `${node.side}, in piece ${node.piece}`], ["Stays on the host", node.reason]]);

@@ -52,11 +52,20 @@ const level = ({ y, left, right }, value, label) => [
   svg("text", { class: "label", x: left + 4, y: y(value) - 4 }, label),
 ];
 
-/** A labelled line up a plot, with the label on the side that has more room. */
-function marker({ x, left, right, top, bottom }, value, label) {
-  const isLate = x(value) > (left + right) / 2;
-  return [
-    svg("line", { class: "mark", x1: x(value), x2: x(value), y1: top, y2: bottom }),
-    svg("text", { class: "label", x: x(value) + (isLate ? -6 : 6), y: top + 10, "text-anchor": isLate ? "end" : "start" }, label),
-  ];
+const CHAR_PIXELS = 7; // of a label, at most
+
+/** A label beside `x`, on the side that has more room, and within the plot. */
+function labelAt({ left, right }, x, y, label, gap) {
+  const width = label.length * CHAR_PIXELS;
+  const [anchor, at] = x > (left + right) / 2 ? ["end", Math.max(x - gap, Math.min(left + width, right))] : ["start", Math.min(x + gap, Math.max(right - width, left))];
+  return svg("text", { class: "label", x: at, y, "text-anchor": anchor }, label);
 }
+
+/** A labelled line up a plot. */
+const marker = (axes, value, label) => [
+  svg("line", { class: "mark", x1: axes.x(value), x2: axes.x(value), y1: axes.top + 14, y2: axes.bottom }),
+  labelAt(axes, axes.x(value), axes.top + 10, label, -4),
+];
+
+/** Singles out the point at these pixels. */
+const ringed = (axes, cx, cy, label) => [svg("ellipse", { class: "ring", cx, cy, rx: 11, ry: 11 }), labelAt(axes, cx, cy - 10, label, 12)];

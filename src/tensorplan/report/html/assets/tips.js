@@ -4,7 +4,8 @@ const tip = document.getElementById("tip");
 const hideTip = () => (tip.hidden = true);
 
 function showTip(text, x, y) {
-  tip.textContent = text;
+  tip.replaceChildren(...wrappable(text));
+  tip.style.left = 0; // where it has the room to take its own width
   tip.hidden = false;
   tip.style.left = `${Math.max(Math.min(x, innerWidth - tip.offsetWidth - 8), 0)}px`;
   tip.style.top = `${Math.max(Math.min(y, innerHeight - tip.offsetHeight - 8), 0)}px`;
@@ -26,6 +27,14 @@ function withTip(element, describe) {
   return element;
 }
 
+/** Lets a click or Enter on a mark in a plot call `act`. */
+function asButton(mark, act) {
+  mark.onclick = act;
+  mark.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), act());
+  mark.setAttribute("role", "button");
+  return mark;
+}
+
 const STEPS = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infinity, Home: -Infinity };
 
 /** Makes the marks in `box` one stop for Tab. The arrow keys move among them. */
@@ -33,7 +42,7 @@ function asOneStop(box) {
   const marks = [...box.querySelectorAll(".tipped")];
   if (marks.length) marks[0].tabIndex = 0;
   box.onkeydown = (event) => {
-    if (!(event.key in STEPS)) return;
+    if (!(event.key in STEPS) || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return; // those are the browser's
     event.preventDefault();
     const next = Math.min(Math.max(marks.indexOf(event.target) + STEPS[event.key], 0), marks.length - 1);
     marks.forEach((mark, at) => (mark.tabIndex = at === next ? 0 : -1));
