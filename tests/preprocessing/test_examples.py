@@ -67,6 +67,7 @@ def test_a_label_that_is_no_class_is_named():
         ("a.txt", "a\0b\0", "UTF-8"),
         ("a.txt", "\n\n", "no samples"),
         ("a.png", "", "takes text"),
+        ("a.xlsx", "", "save it as CSV"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named(name, contents, cause, tmp_path):

@@ -56,6 +56,8 @@ def test_a_bare_model_takes_a_folder_of_images_with_plain_flags(cli, tmp_path):
     found = tensorplan.Session(plan).predict(sorted(photos.iterdir()))
     np.testing.assert_allclose(found, tensorplan.run(model, {"x": scaled})["logits"], atol=1e-4)
     np.testing.assert_array_equal(tensorplan.Session(plan).predict(images[0]), found[0])
+    (photos / "0.png").rename(unnamed := tmp_path / "download")
+    np.testing.assert_allclose(tensorplan.run(plan, unnamed)["logits"], found[:1], atol=1e-5)
 
     document = json.loads((plan / "plan.json").read_text())
     document["preprocessing"]["file"] = "../elsewhere.json"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, NamedTuple, cast
+from zipfile import is_zipfile
 
 import numpy as np
 
@@ -25,11 +26,11 @@ from tensorplan.preprocessing.examples import SUFFIXES, class_numbers, read_exam
 from tensorplan.preprocessing.feeding import Feeder, has_channels_last
 from tensorplan.preprocessing.images import ImageProcessor
 from tensorplan.preprocessing.stored import Preprocessing
-from tensorplan.preprocessing.tables import Example
+from tensorplan.preprocessing.tables import OTHER_TABLES, Example
 from tensorplan.preprocessing.text import TextProcessor
 
 _MOST_TEXTS, _MOST_FILES = 4096, 640  # that are prepared, unless a target needs more
-_RAW_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in suffixes}
+_RAW_SUFFIXES = {suffix for suffixes in SUFFIXES.values() for suffix in (*suffixes, *OTHER_TABLES)}
 
 
 class ImageOptions(NamedTuple):
@@ -122,13 +123,19 @@ def is_raw(inputs: object) -> bool:
 
     def is_arrays(each: object) -> bool:
         if isinstance(each, PathLike) or (isinstance(each, str) and each is inputs):
-            path = Path(fspath(each)).expanduser()
-            return not (path.is_dir() or path.suffix.lower() in _RAW_SUFFIXES)
+            return not _is_raw_path(Path(fspath(each)).expanduser())
         return isinstance(each, Mapping | None) or (
             isinstance(each, str) and each.lower().endswith(".npz")
         )
 
     return not all(map(is_arrays, inputs if isinstance(inputs, list | tuple) else [inputs]))
+
+
+def _is_raw_path(path: Path) -> bool:
+    """Where a file's name does not tell, its contents do: an .npz file is a zip archive."""
+    if path.is_dir() or (suffix := path.suffix.lower()) in _RAW_SUFFIXES:
+        return True
+    return suffix not in (".npz", ".npy") and path.is_file() and not is_zipfile(path)
 
 
 def samples_of(
@@ -153,7 +160,8 @@ def samples_of(
             raise no_preprocessing(
                 model,
                 f"Name its repository with {option('processor')}, "
-                f"or for images give {option('mean')} and {option('std')}",
+                f"or for images give {option('mean')} and {option('std')}. "
+                "Arrays go in an .npz file, from numpy.savez",
             )
         feeder = feeder_for(model, preprocessing, pins)
     examples = _examples(inputs, feeder)

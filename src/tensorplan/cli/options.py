@@ -5,6 +5,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from decimal import Decimal
 from typing import Any, Protocol, TypeVar
 
 import tensorplan
@@ -198,6 +199,6 @@ def add_keep_option(parser: ArgumentParser) -> None:
 
 def _share(text: str) -> float:
     try:
-        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
+        return float(Decimal(text[:-1]) / 100 if text.endswith("%") else text)  # 99.9% is 0.999
+    except (ValueError, ArithmeticError):
         raise ArgumentTypeError(f"expected a number such as 0.01 or 1%, found {text!r}") from None

@@ -21,6 +21,7 @@ _TEXT_COLUMNS = (
 )
 _LABEL_COLUMNS = ("label", "labels", "class", "target")
 _MOST_TITLE_ROWS = 10
+OTHER_TABLES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather")
 _LONGEST_CELL = 2**31 - 1
 
 
@@ -30,7 +31,9 @@ class Example(NamedTuple):
 
 
 def read_texts(path: Path, *, takes_pairs: bool) -> list[Example]:
-    text, suffix = read_text(path).removesuffix("\x1a"), path.suffix.lower()
+    if (suffix := path.suffix.lower()) in OTHER_TABLES:
+        raise UsageError(f"{suffix} files are not read; save it as CSV or JSON Lines")
+    text = read_text(path).removesuffix("\x1a")
     if "\0" in text:
         raise UsageError("this is not UTF-8 text; save it as UTF-8")
     if suffix in (".jsonl", ".ndjson", ".json"):
