@@ -5,7 +5,7 @@ from math import exp, inf, log, pi, sqrt
 from statistics import fmean, stdev
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+import scipy  # which loads `special` on first use, as that takes 0.2 s
 
 from tensorplan.engines.base import Tensors
 from tensorplan.evaluation.metrics import Error, arrays_in, changes, relative_distance
@@ -33,13 +33,19 @@ def distance_bound(distances: Sequence[float], count: int) -> float:
     if not (0 < worst < inf and distances[1:]):
         return worst
     logs = [log(max(each, worst / 4)) for each in distances]  # small errors say nothing of large
-    widening = float(stdtrit(count - 1, _QUANTILE) / ndtri(_QUANTILE)) * sqrt(1 + 1 / count)
+    widening = float(
+        scipy.special.stdtrit(count - 1, _QUANTILE) / scipy.special.ndtri(_QUANTILE)
+    ) * sqrt(1 + 1 / count)
     return max(worst, exp(fmean(logs) + _GUMBEL_DEVIATIONS * widening * stdev(logs)))
 
 
 def share_bound(count: float, total: float) -> float:
     """The largest true share that `count` of `total` allows, with 95% confidence."""
-    return float(betaincinv(count + 1, total - count, CONFIDENCE)) if count < total else 1.0
+    return (
+        float(scipy.special.betaincinv(count + 1, total - count, CONFIDENCE))
+        if count < total
+        else 1.0
+    )
 
 
 def informative_error(outputs: Sequence[Tensors], names: Sequence[str], is_seeded: bool) -> float:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
+import scipy  # which loads `special` on first use, as that takes 0.2 s
 
 from tensorplan.engines.base import Tensors
 from tensorplan.ir import Array
@@ -86,8 +86,8 @@ def _class_probabilities(scores: Array) -> Array:
     """
     if scores.min() < 0 or scores.max() > 1:
         if scores.shape[1] == 1 or np.median(scores.max(1)) < 0:
-            return np.asarray(expit(scores))
-        shares, otherwise = softmax(scores, 1), expit(scores)
+            return np.asarray(scipy.special.expit(scores))
+        shares, otherwise = scipy.special.softmax(scores, 1), scipy.special.expit(scores)
     elif scores.shape[1] > 1 and np.allclose(scores.sum(1), 1, atol=0.02):
         shares = otherwise = scores
     else:

@@ -5,7 +5,7 @@ from math import atanh, ceil, hypot, inf, log, sqrt, tanh
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy  # which loads `special` on first use, as that takes 0.2 s
 
 from tensorplan.evaluation.bounds import CONFIDENCE, share_bound
 
@@ -29,7 +29,11 @@ def mean_interval(values: Sequence[float]) -> Interval:
         return Interval(mean, mean, mean)
     if len(values) < FEWEST_FOR_A_MEAN:
         return Interval(mean, -inf, inf)
-    reach = stdtrit(len(values) - 1, CONFIDENCE) * np.std(values, ddof=1) / sqrt(len(values))
+    reach = (
+        scipy.special.stdtrit(len(values) - 1, CONFIDENCE)
+        * np.std(values, ddof=1)
+        / sqrt(len(values))
+    )
     return Interval(mean, mean - float(reach), mean + float(reach))
 
 
@@ -67,7 +71,7 @@ def correlation_interval(correlation: float, count: int) -> Interval:
         return Interval(correlation, -1, 1)
     if abs(correlation) >= 1:
         return Interval(correlation, correlation, correlation)
-    reach = float(ndtri(CONFIDENCE)) * sqrt(_RANK_VARIANCE / (count - 3))
+    reach = float(scipy.special.ndtri(CONFIDENCE)) * sqrt(_RANK_VARIANCE / (count - 3))
     return Interval(correlation, tanh(atanh(correlation) - reach), tanh(atanh(correlation) + reach))
 
 

@@ -12,7 +12,7 @@ from math import ceil, inf, log10, sqrt
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy  # which loads `special` on first use, as that takes 0.2 s
 
 from tensorplan.errors import UsageError, no_such
 from tensorplan.evaluation.detections import shared_detections
@@ -155,7 +155,7 @@ class KlDivergence(TaskMetric):
     def observe(self, pair: Pair) -> float:
         are_shares = pair.expected.min() >= 0 and np.allclose(pair.expected.sum(1), 1, atol=0.02)
         logits = (np.log(side.clip(_TINY)) if are_shares else side for side in pair[:2])
-        p, q = (log_softmax(side, 1) for side in logits)
+        p, q = (scipy.special.log_softmax(side, 1) for side in logits)
         return float((np.exp(p) * (p - q)).sum(1).mean())
 
     def estimate(self, observed: Sequence[float]) -> Interval:
