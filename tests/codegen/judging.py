@@ -1,6 +1,6 @@
 """Whether generated code agrees with ONNX Runtime on a random graph, wherever it takes the graph.
 
-For a long run: `python -m tests.codegen.judging traps|networks FIRST_SEED COUNT [CPU]`.
+For a long run: `python -m tests.codegen.judging traps|networks|cuts FIRST_SEED COUNT [CPU]`.
 """
 
 import sys
@@ -12,10 +12,17 @@ import numpy as np
 import tensorplan
 from tensorplan.codegen.executable import CompiledModel, OtherInputs
 from tensorplan.codegen.expressions import Unsupported
+from tensorplan.codegen.frontend import refusals
+from tensorplan.codegen.isa import processor
+from tensorplan.engines.base import RunError
+from tensorplan.engines.handover import SplitModel
 from tensorplan.errors import ShapeError
+from tensorplan.formats.scratch import written
 from tests import oracle
 from tests.codegen.networks import Network
 from tests.differential.graphs import random_feeds, random_model
+
+ISA = processor().isa
 
 
 def trap(seed):
@@ -66,13 +73,34 @@ def judge(model, feeds, tolerance=2e-5, **options):
     return tally
 
 
+def handed_over(model, feeds, **_):
+    """As `judge`, for a graph that cannot be compiled whole."""
+    if not ((runs := list(real_runs(model, feeds))) and refusals(tensorplan.load(model), ISA)):
+        return Counter(["left out"])
+    with written(loaded := tensorplan.load(model)) as path:
+        split = SplitModel(loaded, path, 1, CompiledModel)
+        tally = Counter(["cut" if split.piece_ns[1:] else "in one piece"])
+        for each, expected in runs:
+            try:
+                found = split(each)
+            except (OtherInputs, RunError) as refusal:
+                tally[f"runs handed on, by {type(refusal).__name__}"] += 1
+                continue
+            assert_close([found[y.name] for y in model.graph.output], expected)
+            tally["runs compared"] += 1
+    return tally
+
+
+KINDS = {"traps": (judge, trap), "networks": (judge, network), "cuts": (handed_over, trap)}
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     kind, first, count, cpu = [*sys.argv[1:], None][:4]
     tally = Counter()
     for seed in range(int(first), int(first) + int(count)):
         try:
-            tally += judge(*{"traps": trap, "networks": network}[kind](seed), cpu=cpu)
+            test, make = KINDS[kind]
+            tally += test(*make(seed), cpu=cpu)
         except Exception as error:
             tally["wrong"] += 1
             print(seed, type(error).__name__, " ".join(str(error).split())[:240], flush=True)

@@ -47,10 +47,10 @@ def test_a_plan_gathers_on_the_kernel_and_names_a_bad_index(make, tmp_path):
         tensorplan.run(plan, {"table": TABLE, "at": np.array([[3, 0], [1, 3]])})
 
 
-def test_it_names_a_node_that_it_has_no_kernel_for():
+def test_compile_names_a_node_that_it_has_no_kernel_for():
     model = oracle.proto("g (float[4] x) => (y) { y = NonZero (x) }")
-    with pytest.raises(tensorplan.TensorplanError, match=r"no kernel for .*NonZero.*partition"):
-        tensorplan.run(model, backend="native")
+    with pytest.raises(tensorplan.TensorplanError, match=r"no kernel for .*NonZero"):
+        tensorplan.compile(model)
 
 
 def test_what_it_lacks_goes_to_the_host_and_the_report_says_why():

@@ -4,8 +4,8 @@ from itertools import product
 
 import numpy as np
 
+from tensorplan.lowering.splitting.subsets import Cluster, Dataflow
 from tensorplan.placement.problem import Ends, PieceLimits, Problem
-from tensorplan.placement.subsets import Cluster, Dataflow
 
 GRAPH_INPUTS = 2
 

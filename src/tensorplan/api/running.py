@@ -119,14 +119,16 @@ def run(
         config = EngineConfig(backend, threads, provider, take=take)
         runner = open_plan(plan, config)
         stack.callback(runner.close)
-        first, piece_ns, total_ns = timed(runner, samples[0], repeat)
+        first, piece_ns, total_ns, handovers = timed(runner, samples[0], repeat)
         if samples[1:] and repeat > 1:  # the original will run once on each sample
             runner.reset()
             runner(samples[0])
         each = [first, *map(runner, samples[1:])]
         outputs = {name: [y[name] for y in each] for name in first} if each[1:] else first
         is_seeded = inputs is None and bool(samples[0])
-        trial = Trial(origin, runner.stages, outputs, is_seeded, repeat, piece_ns, total_ns)
+        trial = Trial(
+            origin, runner.stages, outputs, is_seeded, repeat, piece_ns, total_ns, handovers
+        )
         if check:
             whole, name = _whole(source, plan, check)
             terms = _terms(source, plan, max_error, metric)

@@ -25,6 +25,7 @@ from tensorplan.plans.runner import PlanRunner, open_plan
 from tensorplan.preprocessing.feeding import Feeder, joined
 from tensorplan.preprocessing.stored import Preprocessing
 from tensorplan.preprocessing.text import TextProcessor
+from tensorplan.report.handovers import handover_fields
 
 _PREPARED_AT_ONCE = {"text": 4096, "image": 1, "sound": 1}  # only texts share a batch
 
@@ -101,6 +102,12 @@ class Session:
             case (str(), str()) if isinstance(processor, TextProcessor):
                 return processor.ranks_pairs
         return isinstance(inputs, str | bytes | PathLike) or not isinstance(inputs, Iterable)
+
+    @property
+    def handed_over(self) -> list[dict[str, Any]]:
+        """The pieces that `native` leaves to another engine, as `run` reports them. The times are
+        those of the last run."""
+        return handover_fields(self._open_runner().handovers())
 
     @property
     def labels(self) -> list[str]:

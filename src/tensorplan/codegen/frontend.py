@@ -10,7 +10,7 @@ from tensorplan.codegen.steps import Program
 from tensorplan.codegen.walk import Walk
 from tensorplan.errors import ShapeError, holding_warnings
 from tensorplan.heap import gc_paused
-from tensorplan.inference import infer
+from tensorplan.inference.result import infer_quietly
 from tensorplan.ir import (
     Model,
     Node,
@@ -21,16 +21,18 @@ from tensorplan.rewrite import rewrite
 from tensorplan.rewrite.rules import select
 
 
-def program_of(model: Model, isa: Isa, *, allows_bfloat16: bool = False) -> Program:
+def simplified(model: Model) -> Model:
     """Rewrites take out sequences, and the branches that sizes decide. Other models need none."""
     specs = (node.spec for node in model.graph.nodes)
+    if not any(isinstance(s, Control) or type(s).__module__ == containers.__name__ for s in specs):
+        return model
+    with gc_paused(), holding_warnings():
+        return rewrite(model, select()).model
+
+
+def program_of(model: Model, isa: Isa, *, allows_bfloat16: bool = False) -> Program:
+    model = simplified(model)
     with gc_paused():
-        if any(
-            isinstance(spec, Control) or type(spec).__module__ == containers.__name__
-            for spec in specs
-        ):
-            with holding_warnings():
-                model = rewrite(model, select()).model
         walk = Walk(model, Builder(isa, allows_bfloat16=allows_bfloat16))
         inputs = [walk.input(value) for value in model.graph.inputs if not value.data]
         walk.graph(model.graph)
@@ -40,13 +42,17 @@ def program_of(model: Model, isa: Isa, *, allows_bfloat16: bool = False) -> Prog
 
 
 def refusals(model: Model, isa: Isa) -> dict[Node, str]:
-    """The main graph's nodes that cannot be compiled, and why."""
-    with suppress(Unsupported, ShapeError):
+    """The main graph's nodes that cannot be compiled, and why. It is empty if the model can be."""
+    try:
         program_of(model, isa)
-        return {}
+    except (Unsupported, ShapeError) as error:
+        return _node_by_node(model, isa) or dict.fromkeys(model.graph.nodes, str(error))
+    return {}
+
+
+def _node_by_node(model: Model, isa: Isa) -> dict[Node, str]:
     walk, refused = Walk(model, Builder(isa, allows_bfloat16=False)), {}
-    with holding_warnings():
-        facts = infer(model).root.facts
+    facts = infer_quietly(model).root.facts
     walk.begin(model.graph)
     for value in (value for value in model.graph.inputs if not value.data):
         with suppress(Unsupported):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tensorplan.inference import Inference
 from tensorplan.ir import Cloner, Graph, Model, Node, Value
 
 
@@ -53,6 +54,20 @@ def detached(part: Graph, cloner: Cloner) -> Graph:
     for value in (*graph.inputs, *graph.initializers):
         value.producer = None
     return graph
+
+
+def declare_border(twin: Value, value: Value, inference: Inference, *, is_input: bool) -> None:
+    """Gives a part's input or output the type that the value has in the whole model."""
+    fact = inference.root.facts[value]._replace(value=None)
+    is_resizable = any(given.is_resizable for given in inference.model.graph.inputs)
+    if not is_resizable:
+        twin.declared = fact
+    elif is_input:  # it stores a size for each axis, and marks those that may change
+        stored = value.declared.shape if value.declared else None
+        twin.open_axes = tuple(
+            at for at, dim in enumerate(stored or ()) if not isinstance(dim, int)
+        )
+        twin.declared, twin.is_resizable = fact, True
 
 
 def joined(pieces: Sequence[Model], outputs: Sequence[str]) -> Model:

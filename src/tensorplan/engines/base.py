@@ -34,6 +34,14 @@ class Traced(NamedTuple):
     origins: Sequence[str] = ()  # the nodes that it fuses, or the tensors that it gives
 
 
+class Handover(NamedTuple):
+    """A piece of a model that an engine leaves to another."""
+
+    backend: str
+    nodes: Mapping[Node, str]  # with the reason for each
+    ns: float | None  # of the last run, with the call; None before the first
+
+
 class Engine:
     """Something that runs model files. A subclass needs `formats` and `open`; see docs/plugins.md.
 

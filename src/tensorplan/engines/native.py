@@ -1,7 +1,7 @@
 """Our own kernels: code that is generated for a model, GatherNd, and input pipelines."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
@@ -25,6 +25,7 @@ from tensorplan.ops.views import Identity
 
 if TYPE_CHECKING:
     from tensorplan.codegen.executable import CompiledModel
+    from tensorplan.engines.handover import SplitModel
 
 
 class Native(Engine):
@@ -39,7 +40,7 @@ class Native(Engine):
             return _pipeline(model, config)
         if all(isinstance(n.spec, GatherNd | Identity | Constant) for n in model.graph.nodes):
             return _gathering(model.graph)
-        return _compiled(model, path, config)
+        return _Compiled(model, path, config)
 
     def version(self) -> str:
         return f"LLVM from llvmlite {metadata.version('llvmlite')}"
@@ -58,39 +59,52 @@ class Native(Engine):
     def profile(
         self, model: Model, path: Path, config: EngineConfig, feeds: Tensors, runs: int
     ) -> list[Traced] | None:
-        times = _executable(model, config).profile(feeds, runs)
-        return [Traced(s.origin.name if s.origin else "", s.kind, ns) for s, ns in times if ns]
+        from tensorplan.engines.handover import SplitModel, traced
+
+        code = _code(model, path, config)
+        return (
+            [*code.profile(feeds, runs)]
+            if isinstance(code, SplitModel)
+            else traced(code, feeds, runs)
+        )
 
 
-def _executable(model: Model, config: EngineConfig) -> "CompiledModel":
+def _code(model: Model, path: Path, config: EngineConfig) -> "CompiledModel | SplitModel":
     from tensorplan.codegen.executable import CompiledModel
+    from tensorplan.engines.handover import SplitModel
 
-    try:
-        threads = config.threads or usable_cores()
-        return CompiledModel(model, threads, bfloat16=config.precision == "bfloat16")
-    except (Unsupported, ShapeError) as error:
-        cure = "`tensorplan partition --delegate native` leaves such nodes to another engine"
-        raise RunError(
-            f"{error}; {cure}" if isinstance(error, Unsupported) else str(error)
-        ) from error
+    threads, bfloat16 = config.threads or usable_cores(), config.precision == "bfloat16"
+    compiled = partial(CompiledModel, threads=threads, bfloat16=bfloat16)
+    with suppress(Unsupported, ShapeError):
+        return compiled(model)
+    return SplitModel(model, path, config.threads, compiled)
 
 
-def _compiled(model: Model, path: Path, config: EngineConfig) -> Executable:
+class _Compiled:
     """Inputs that the code is not for get the result, or the error, of the format's own runtime."""
-    from tensorplan.codegen.executable import FailedCheck, OtherInputs
 
-    compiled = _executable(model, config)
-    own_runtime = cache(partial(open_file, model, path, EngineConfig(threads=config.threads)))
+    def __init__(self, model: Model, path: Path, config: EngineConfig) -> None:
+        from tensorplan.codegen.executable import FailedCheck, OtherInputs
+        from tensorplan.engines.handover import SplitModel
 
-    def run(inputs: Tensors) -> Tensors:
+        self._code = code = _code(model, path, config)
+        own = EngineConfig(threads=config.threads)
+        self._own_runtime = cache(partial(open_file, model, path, own))
+        self.handovers = code.handovers if isinstance(code, SplitModel) else list
+        # A piece declares the shapes that were inferred, which its engine may hold odd inputs to.
+        is_cut = isinstance(code, SplitModel) and len(code.piece_ns) > 1
+        self._failure, self._refusal = (
+            FailedCheck,
+            (OtherInputs, RunError) if is_cut else OtherInputs,
+        )
+
+    def __call__(self, inputs: Tensors) -> Tensors:
         try:
-            return compiled(inputs)
-        except FailedCheck as failure:
+            return self._code(inputs)
+        except self._failure as failure:
             raise RunError(str(failure)) from failure
-        except OtherInputs:
-            return own_runtime()(inputs)
-
-    return run
+        except self._refusal:
+            return self._own_runtime()(inputs)
 
 
 def _gathering(graph: Graph) -> Executable:

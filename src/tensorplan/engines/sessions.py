@@ -12,7 +12,7 @@ from typing import cast
 from weakref import WeakSet
 
 from tensorplan.cpus import usable_cpus
-from tensorplan.engines.base import Executable, RunError, Tensors, engine_errors
+from tensorplan.engines.base import Executable, Handover, RunError, Tensors, engine_errors
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession
 from tensorplan.engines.registry import resolved
@@ -55,6 +55,11 @@ class EngineSession:
         except Exception:  # entering `engine_errors` on every call would cost a microsecond
             with engine_errors(self.config.backend, "run"):
                 raise
+
+    def handovers(self) -> list[Handover]:
+        """The pieces that the engine leaves to another. An executable with some has this method."""
+        ask = getattr(next(iter(self._copies), None), "handovers", list)
+        return list(ask())
 
     def reset(self) -> None:
         """Puts a model's variables back as the file has them."""
@@ -127,8 +132,12 @@ class EngineSession:
 
     @cached_property
     def _has_state(self) -> bool:
-        specs = (node.spec for graph in self._model.graph.walk() for node in graph.nodes)
-        return any(Effect.STATEFUL in s.effects and not isinstance(s, Opaque) for s in specs)
+        return has_state(self._model)
+
+
+def has_state(model: Model) -> bool:
+    specs = (node.spec for graph in model.graph.walk() for node in graph.nodes)
+    return any(Effect.STATEFUL in s.effects and not isinstance(s, Opaque) for s in specs)
 
 
 def open_file(model: Model, path: Path, config: EngineConfig = _DEFAULTS) -> EngineSession:

@@ -39,7 +39,7 @@ def distance_at_a_tie(kinds: Mapping[str, str], expected: Tensors, found: Tensor
     """
     worst = 0.0
     for name, kind in kinds.items():
-        if name not in expected or np.shape(expected[name]) != np.shape(found.get(name)):
+        if name not in expected or np.shape(expected[name]) != np.shape(found.get(name, ())):
             continue
         p, q = (_rows(np.asarray(y[name], np.float64), kind) for y in (expected, found))
         if 0 < len(p) <= FEW_ELEMENTS and p.shape[1] > 1 and np.allclose(p.sum(1), 1, 0, 1e-3):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tensorplan.analyses.routes import Routes
 from tensorplan.analyses.state import changes_state, touched_state
-from tensorplan.editing.parts import detached, subgraph
+from tensorplan.editing.parts import declare_border, detached, subgraph
 from tensorplan.errors import UsageError, no_such, option
 from tensorplan.inference import Inference
 from tensorplan.ir import Cloner, DType, Graph, Model, Node, Value
@@ -48,7 +48,7 @@ def part_between(inference: Inference, starts: Sequence[str], ends: Sequence[str
     part = replace(subgraph(whole, nodes, outputs, fed), source=whole.source)
     graph = detached(part, cloner := Cloner(share_functions=True))
     for value in {*fed, *outputs}.difference(whole.inputs, set(whole.outputs) - cut):
-        _declare(cloner.values[value], value, inference, is_input=value in cut)
+        declare_border(cloner.values[value], value, inference, is_input=value in cut)
     for value in fed:
         cloner.values[value].data = None
     return replace(inference.model, graph=graph, path=None)
@@ -123,16 +123,3 @@ def _effects_within(
             if node not in nodes and (node in awaited or (has_state and not node.outputs)):
                 kept.append(node)
     return kept
-
-
-def _declare(twin: Value, value: Value, inference: Inference, *, is_input: bool) -> None:
-    fact = inference.root.facts[value]._replace(value=None)
-    is_resizable = any(given.is_resizable for given in inference.model.graph.inputs)
-    if not is_resizable:
-        twin.declared = fact
-    elif is_input:  # it stores a size for each axis, and marks those that may change
-        stored = value.declared.shape if value.declared else None
-        twin.open_axes = tuple(
-            at for at, dim in enumerate(stored or ()) if not isinstance(dim, int)
-        )
-        twin.declared, twin.is_resizable = fact, True

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from tensorplan.editing.parts import detached, with_graph
 from tensorplan.inference import Inference
 from tensorplan.ir import ArrayData, Cloner, DType, Fact, Graph, Model, Node, Value
+from tensorplan.lowering.splitting.weights import SettledValues
 from tensorplan.placement.decomposing import Decomposition
 from tensorplan.placement.plan import Plan, PlannedPiece, running
-from tensorplan.placement.weights import SettledValues
 from tensorplan.plans.schema import piece_names
 
 

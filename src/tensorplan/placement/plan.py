@@ -8,11 +8,11 @@ from tensorplan.engines.compilers import Estimate
 from tensorplan.evaluation.verdict import NOT_WRITTEN, Verdict
 from tensorplan.inference import Inference
 from tensorplan.ir import UNKNOWN, Node, Value
+from tensorplan.lowering.splitting.weights import SettledValues
 from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.decomposing import Decomposition
 from tensorplan.placement.delegate import Delegate
 from tensorplan.placement.firmware import Firmware
-from tensorplan.placement.weights import SettledValues
 
 
 class Confirmation(NamedTuple):

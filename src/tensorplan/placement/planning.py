@@ -9,13 +9,13 @@ import numpy as np
 
 from tensorplan.errors import no_such
 from tensorplan.ir import Node, Value
+from tensorplan.lowering.splitting.subsets import Subset
 from tensorplan.placement.decomposing import DecompositionCost
 from tensorplan.placement.fallbacks import fallbacks_of
 from tensorplan.placement.plan import Cut, Plan, PlannedPiece, Rewrite, Suggestion
 from tensorplan.placement.problem import Placement, Problem, flipped
 from tensorplan.placement.problem_builder import ProblemBuilder
 from tensorplan.placement.strategies import STRATEGIES, Strategy, all_supported
-from tensorplan.placement.subsets import Subset
 
 
 class _Choice(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplan.ir import Array
-from tensorplan.placement.subsets import Dataflow
+from tensorplan.lowering.splitting.subsets import Dataflow
 
 
 class PieceLimits(NamedTuple):

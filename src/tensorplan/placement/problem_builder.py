@@ -14,15 +14,15 @@ from tensorplan.inference.assumptions import Assumption, Assumptions
 from tensorplan.ir import Array, Node
 from tensorplan.ir.dims import identifier
 from tensorplan.lowering.graph import kernels_of
-from tensorplan.placement.clusters import dataflow_of
+from tensorplan.lowering.splitting.clusters import dataflow_of
+from tensorplan.lowering.splitting.lowering import DelegateLowering, integer_node
+from tensorplan.lowering.splitting.weights import SettledValues
 from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.decomposing import Decomposer, DecompositionCost
 from tensorplan.placement.delegate import Delegate
-from tensorplan.placement.lowering import DelegateLowering, integer_node
 from tensorplan.placement.pinning import DELEGATE, HOST, pinned_sides
 from tensorplan.placement.problem import Ends, Problem
 from tensorplan.placement.support import Support
-from tensorplan.placement.weights import SettledValues
 
 PINNED = "pinned to the host"
 _TOO_LARGE = "too large for one piece"
@@ -53,7 +53,8 @@ class ProblemBuilder:
         """`answers` are the refusals of a backend that was asked."""
         self.loaded, self.timed = loaded, timed
         self.delegate, self.cost_model = delegate, cost_model
-        self.lowered, nodes = DelegateLowering(loaded, delegate).run(), loaded.model.graph.nodes
+        self.lowered = DelegateLowering(loaded, delegate.is_folded).run()
+        nodes = loaded.model.graph.nodes
         self.weights = SettledValues(self.lowered)
         self.flow, self.values = dataflow_of(self.lowered, self.weights)
         self.nodes = [[nodes[at] for at in cluster.nodes] for cluster in self.flow.clusters]

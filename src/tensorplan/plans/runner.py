@@ -5,15 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from heapq import nlargest
 from pathlib import PureWindowsPath
-from time import perf_counter_ns
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorplan.analyses.liveness import last_uses
 from tensorplan.cost.host import processor_name
 from tensorplan.cpus import usable_cpus
-from tensorplan.engines.base import Executable, InexactInputError, RunError, Tensors
+from tensorplan.engines.base import Executable, Handover, InexactInputError, RunError, Tensors
+from tensorplan.engines.chains import Chain
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.registry import own_backend, resolved
 from tensorplan.engines.sessions import EngineSession, open_file
@@ -35,43 +34,18 @@ class OpenPiece(NamedTuple):
     sessions: Sequence[EngineSession] = ()  # that `session` calls
 
 
-class PlanRunner:
-    """Hands each engine's arrays to the next as they are, and drops them after their last use."""
-
+class PlanRunner(Chain):
     def __init__(
         self, stages: list[OpenPiece], outputs: list[str], *, is_plan: bool = True
     ) -> None:
         """A plan's pieces declare their outputs truly. A model's stored shapes may be stale."""
-        self.stages, self._outputs, self._declares_outputs = stages, outputs, is_plan
-        self.piece_ns = [0] * len(stages)  # of the last run
-        graphs = [stage.piece.model.graph for stage in stages]
-        self._steps: list[tuple[Executable, list[str], list[str]]] = [
-            (stage.session, [value.name for value in graph.inputs], [])
-            for stage, graph in zip(stages, graphs, strict=True)
-        ]
-        touched = ([value.name for value in (*g.inputs, *g.outputs)] for g in graphs)
-        for name, position in last_uses([*touched, outputs]).items():
-            if position < len(stages):
-                self._steps[position][2].append(name)
-        self._checked_for: list[object] | None = None
+        pieces = [(s.piece.model.graph, _guarded(s, checks_outputs=is_plan)) for s in stages]
+        super().__init__(pieces, outputs)
+        self.stages = stages
 
-    def __call__(self, inputs: Tensors) -> Tensors:
-        tensors, shapes = dict(inputs), [getattr(x, "shape", None) for x in inputs.values()]
-        is_new, self._checked_for = shapes != self._checked_for, shapes
-        for index, (session, reads, spent) in enumerate(self._steps):
-            feeds = {name: tensors[name] for name in reads if name in tensors}
-            start_ns = perf_counter_ns()
-            try:
-                tensors.update(session(feeds))
-                self.piece_ns[index] = perf_counter_ns() - start_ns
-                if is_new and self._declares_outputs:
-                    _check_outputs(self.stages[index], tensors)
-            except TensorplanError:
-                with blaming(self.stages[index].piece.path.name):
-                    raise
-            for name in spent:
-                tensors.pop(name, None)
-        return {name: tensors[name] for name in self._outputs}
+    def handovers(self) -> list[Handover]:
+        """What the pieces' engines left to others, with the times of the last run."""
+        return [each for stage in self.stages for s in stage.sessions for each in s.handovers()]
 
     def reset(self) -> None:
         for session in (session for stage in self.stages for session in stage.sessions):
@@ -80,6 +54,26 @@ class PlanRunner:
     def close(self) -> None:
         for session in (session for stage in self.stages for session in stage.sessions):
             session.close()
+
+
+def _guarded(stage: OpenPiece, *, checks_outputs: bool) -> Executable:
+    """An error names the piece's file. Outputs are checked whenever the inputs' shapes change."""
+    session, checked_for = stage.session, None
+
+    def run(feeds: Tensors) -> Tensors:
+        nonlocal checked_for
+        try:
+            outputs = session(feeds)
+            if checks_outputs:
+                if (shapes := [getattr(x, "shape", None) for x in feeds.values()]) != checked_for:
+                    _check_outputs(stage, outputs)
+                checked_for = shapes
+        except TensorplanError:
+            with blaming(stage.piece.path.name):
+                raise
+        return outputs
+
+    return run
 
 
 def _check_outputs(stage: OpenPiece, tensors: Tensors) -> None:

@@ -7,7 +7,7 @@ from statistics import median
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from tensorplan.engines.base import Tensors
+from tensorplan.engines.base import Handover, Tensors
 from tensorplan.engines.config import EngineConfig
 from tensorplan.evaluation.half_precision import as_on_gpu, needs_emulation
 from tensorplan.evaluation.scoring import Score
@@ -34,23 +34,35 @@ class Trial:
     runs: int
     piece_ns: Sequence[float]  # medians
     total_ns: float
+    handovers: Sequence[Handover] = ()  # with their median times
     check: RunCheck | None = None
 
 
-def timed(runner: PlanRunner, feeds: Tensors, runs: int) -> tuple[Tensors, list[float], float]:
-    """The outputs of the first run, each piece's time, and the whole time.
+class Timed(NamedTuple):
+    """The outputs of the first run, and median times."""
 
-    More than one run is timed only after that first, which warms the engines up.
-    """
-    times = []
+    outputs: Tensors
+    piece_ns: list[float]
+    total_ns: float
+    handovers: list[Handover]
+
+
+def timed(runner: PlanRunner, feeds: Tensors, runs: int) -> Timed:
+    """More than one run is timed only after a first, which warms the engines up."""
+    times, handed = [], []
     outputs: Tensors | None = None
     for _ in range(runs + (runs > 1)):
         start_ns = perf_counter_ns()
         results = runner(feeds)
         times.append((perf_counter_ns() - start_ns, *runner.piece_ns))
+        handed.append(runner.handovers())
         outputs = outputs or results
     total_ns, *piece_ns = map(median, zip(*times[-runs:], strict=True))
-    return outputs or {}, piece_ns, total_ns
+    handovers = [
+        each[0]._replace(ns=median(h.ns or 0 for h in each) or None)
+        for each in zip(*handed[-runs:], strict=True)
+    ]
+    return Timed(outputs or {}, piece_ns, total_ns, handovers)
 
 
 def hides_rounding(plan: StoredPlan, asked: EngineConfig) -> bool:

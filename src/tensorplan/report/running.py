@@ -13,6 +13,7 @@ from tensorplan.plans.runner import OpenPiece
 from tensorplan.plans.trial import RunCheck, Trial
 from tensorplan.report import text
 from tensorplan.report.documents import Json, document, milliseconds
+from tensorplan.report.handovers import handover_fields, handover_lines, handover_table
 from tensorplan.report.scores import score_lines
 from tensorplan.report.terminal import facts, left_out, line, page, table
 from tensorplan.report.verdict import verdict_lines
@@ -37,6 +38,7 @@ def run_document(trial: Trial) -> Json:
             }
             for stage, time_ns in zip(trial.stages, trial.piece_ns, strict=True)
         ],
+        handed_over=handover_fields(trial.handovers),
         outputs={name: _type_of(output) for name, output in trial.outputs.items()},
         check=trial.check and _check_fields(trial.check),
     )
@@ -68,6 +70,7 @@ def run_page(trial: Trial) -> Group:
     return page(
         [line(trial.origin, "bold"), facts(_headlines(trial))],
         _pieces(trial) if trial.stages[1:] else [],
+        handover_table(handover_fields(trial.handovers)),
         [
             table(["Output", "Type"], outputs, names=2),
             *left_out(len(types), _ROWS_SHOWN, "other output"),
@@ -83,6 +86,7 @@ def _headlines(trial: Trial) -> Iterator[tuple[str, str]]:
     method = f"the median of {trial.runs:,} runs" if trial.runs > 1 else "one run, not warmed up"
     yield "Time", f"{text.duration(trial.total_ns)} ({method})"
     yield "Engines", ", ".join(dict.fromkeys(map(_engine, trial.stages)))
+    yield from handover_lines(handover_fields(trial.handovers), trial.total_ns / 1e6)
     if trial.is_seeded:
         yield "Inputs", "seeded; --inputs FILE.npz gives your own"
     if check := trial.check:

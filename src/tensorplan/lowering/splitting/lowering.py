@@ -1,5 +1,6 @@
 """A model's main graph as a runtime hands it to a delegate."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from tensorplan.analyses.constness import is_foldable, is_pure, stored_values
@@ -11,7 +12,6 @@ from tensorplan.ops.elementwise import Cast
 from tensorplan.ops.mobile import Densify
 from tensorplan.ops.quantize import Dequantize, Quantize
 from tensorplan.ops.sources import Constant, Measure
-from tensorplan.placement.delegate import Delegate
 
 _UNPACKING = Cast | Densify | Dequantize | Quantize
 """On constants, these are how a file stores a weight, and engines want them beside its reader."""
@@ -21,9 +21,10 @@ class DelegateLowering(Lowering):
     """Pieces are written as the file's own nodes, so nothing is inlined, dropped or fused. Only
     QDQ groups are merged, whatever their op: no cut may part one."""
 
-    def __init__(self, loaded: Inference, delegate: Delegate) -> None:
+    def __init__(self, loaded: Inference, folds: Callable[[Node], bool]) -> None:
+        """`folds`: whether the runtime computes a node on loading, if its inputs are constant."""
         super().__init__(loaded, LoweringRules())
-        self._delegate, self._stored = delegate, stored_values(loaded.model.graph)
+        self._folds, self._stored = folds, stored_values(loaded.model.graph)
 
     def visit_of(self, frame: Frame[Fact], node: Node) -> None:
         return None
@@ -40,7 +41,7 @@ class DelegateLowering(Lowering):
             return False
         if isinstance(spec, Constant):
             return True
-        if not (self._delegate.is_folded(kernel) or isinstance(spec, _UNPACKING)):
+        if not (self._folds(kernel) or isinstance(spec, _UNPACKING)):
             return False
         if isinstance(spec, Measure) and all(y.fact.ints is not None for y in kernel.results):
             return True

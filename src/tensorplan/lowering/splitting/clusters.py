@@ -11,10 +11,10 @@ from tensorplan.inference import Frame
 from tensorplan.ir import DType, Effect, Fact, Node, Value
 from tensorplan.lowering import Kernel, Lowered
 from tensorplan.lowering.graph import kernels_of
+from tensorplan.lowering.splitting.lowering import source_of
+from tensorplan.lowering.splitting.subsets import Cluster, Dataflow
+from tensorplan.lowering.splitting.weights import SettledValues
 from tensorplan.ops.state import Variable, WriteVariable
-from tensorplan.placement.lowering import source_of
-from tensorplan.placement.subsets import Cluster, Dataflow
-from tensorplan.placement.weights import SettledValues
 
 
 def dataflow_of(lowered: Lowered, weights: SettledValues) -> tuple[Dataflow, list[Value]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tensorplan.ir import Node, Value
 from tensorplan.lowering import Lowered
 from tensorplan.lowering.graph import is_constant
-from tensorplan.placement.lowering import source_of
+from tensorplan.lowering.splitting.lowering import source_of
 
 
 class SettledValues:

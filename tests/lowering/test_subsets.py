@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorplan.placement.subsets import Cluster, Dataflow
+from tensorplan.lowering.splitting.subsets import Cluster, Dataflow
 from tests.placement.problems import random_flow
 
 
