@@ -21,10 +21,10 @@ from tensorplan.ir import (
     Value,
 )
 from tensorplan.lowering.splitting.weights import SettledValues
+from tensorplan.ops.equivalents import equivalents
 from tensorplan.ops.formulas import Placeholder, Term
 from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.delegate import Delegate
-from tensorplan.placement.equivalents import equivalents
 from tensorplan.placement.support import Support
 from tensorplan.rewrite import Match
 
