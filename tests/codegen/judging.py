@@ -1,6 +1,6 @@
 """Whether generated code agrees with ONNX Runtime on a random graph, wherever it takes the graph.
 
-For a long run: `python -m tests.codegen.judging traps|networks|cuts FIRST_SEED COUNT [CPU]`.
+For a long run: `python -m tests.codegen.judging traps|networks|ops|cuts FIRST_SEED COUNT [CPU]`.
 """
 
 import sys
@@ -20,6 +20,7 @@ from tensorplan.errors import ShapeError
 from tensorplan.formats.scratch import written
 from tests import oracle
 from tests.codegen.networks import Network
+from tests.codegen.single_ops import SingleOp
 from tests.differential.graphs import random_feeds, random_model
 
 ISA = processor().isa
@@ -35,6 +36,11 @@ def network(seed):
     return made.model(), [made.feeds() for _ in range(3)]
 
 
+def single_op(seed):
+    made = SingleOp(seed)
+    return made.model(), [made.arrays]
+
+
 def real_runs(model, feeds):
     """The inputs at which the model runs, each with its outputs."""
     session = None
@@ -46,10 +52,13 @@ def real_runs(model, feeds):
             continue
 
 
-def assert_close(found, expected, tolerance=2e-5):
+def assert_close(found, expected, tolerance=2e-5, *, is_rounded=False):
+    """With `is_rounded`, bytes may be a step off."""
     for array, wanted in zip(found, expected, strict=True):
         peak = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         gap = tolerance * (1 + peak) if wanted.dtype.kind == "f" else 0
+        if is_rounded and wanted.dtype == array.dtype and wanted.itemsize == 1:
+            array, wanted, gap = np.int32(array), np.int32(wanted), 1
         np.testing.assert_allclose(array, wanted, 0, gap, strict=True)
 
 
@@ -68,7 +77,9 @@ def judge(model, feeds, tolerance=2e-5, **options):
         except OtherInputs:
             tally["runs handed on"] += 1
             continue
-        assert_close([found[y.name] for y in model.graph.output], expected, tolerance)
+        outputs = [found[y.name] for y in model.graph.output]
+        is_rounded = model.graph.node[-1].op_type.startswith(("QLinear", "QGemm"))
+        assert_close(outputs, expected, tolerance, is_rounded=is_rounded)
         tally["runs compared"] += 1
     return tally
 
@@ -91,7 +102,12 @@ def handed_over(model, feeds, **_):
     return tally
 
 
-KINDS = {"traps": (judge, trap), "networks": (judge, network), "cuts": (handed_over, trap)}
+KINDS = {
+    "traps": (judge, trap),
+    "networks": (judge, network),
+    "ops": (judge, single_op),
+    "cuts": (handed_over, trap),
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -34,6 +34,16 @@ def test_an_index_out_of_range_is_an_error_and_the_next_run_is_right(index):
     np.testing.assert_array_equal(run({"x": x, "at": np.array([-4, 3])})["y"], x[[0, 3]])
 
 
+def test_a_scatter_keeps_the_last_update_and_refuses_an_index_out_of_range():
+    run = native(
+        "g (float[3] x, int64[n] at, float[n] new) => (y) { y = ScatterElements (x, at, new) }"
+    )
+    feeds = {"x": np.zeros(3, "f"), "new": np.float32([1, 2, 3])}
+    assert run(feeds | {"at": np.array([2, 0, -1])})["y"].tolist() == [2, 0, 3]
+    with pytest.raises(tensorplan.TensorplanError, match=r"ScatterElements.*out of range"):
+        run(feeds | {"at": np.array([2, 2**40, 3])})
+
+
 def test_integer_division_never_traps():
     run = native("g (int64[n] a, int64[n] b) => (y) { y = Div (a, b) }")
     assert run({"a": np.array([-(2**63), -7]), "b": np.array([-1, 2])})["y"].tolist() == [

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from tensorplan.codegen.isa import ISAS, processor
-from tests.codegen.judging import judge, network, trap
+from tests.codegen.judging import judge, network, single_op, trap
 
 pytestmark = pytest.mark.filterwarnings("ignore:left out a branch")
 
@@ -26,6 +26,10 @@ def test_graphs_full_of_shape_arithmetic_agree_with_onnx_runtime():
 
 def test_networks_agree_with_onnx_runtime():
     assert sum((judge(*network(seed)) for seed in range(30)), Counter())["runs compared"] > 75
+
+
+def test_fused_quantized_and_indexing_ops_agree_with_onnx_runtime():
+    assert sum((judge(*single_op(seed)) for seed in range(60)), Counter())["runs compared"] == 60
 
 
 @pytest.mark.parametrize("cpu", LEVELS)

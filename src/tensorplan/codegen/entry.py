@@ -24,11 +24,12 @@ from tensorplan.codegen.steps import (
     Program,
     Reduction,
     Repeat,
+    Scatter,
     Step,
 )
 from tensorplan.codegen.templates.attention import attention
 from tensorplan.codegen.templates.depthwise import depthwise
-from tensorplan.codegen.templates.loops import loop, reduction
+from tensorplan.codegen.templates.loops import loop, reduction, scatter
 from tensorplan.codegen.templates.products import product
 from tensorplan.codegen.values import I64, POINTER, Val, least
 from tensorplan.ir import Dim, DType, Expr
@@ -42,6 +43,7 @@ _LARGE_BYTES = 4 << 20
 _MOST_BYTES = 2**46
 _TEMPLATES: dict[type[Step], Callable[[Kernel, Any], Launch]] = {
     Step: loop,
+    Scatter: scatter,
     Reduction: reduction,
     Product: product,
     Depthwise: depthwise,

@@ -20,7 +20,7 @@ class Unsupported(TensorplanError):
 
 @dataclass(eq=False)
 class Buffer:
-    """Each of its elements is written once at most."""
+    """Each of its elements is written once at most, but by a scatter."""
 
     dtype: DType
     size: Dim  # in elements

@@ -206,7 +206,7 @@ ON_FLOATS: dict[str, Callable[..., Val]] = {
     "hard_sigmoid": lambda x, alpha, beta: clip(x * alpha + beta, 0, 1),
     "hard_swish": lambda x: x * clip(x * (1 / 6) + 0.5, 0, 1),
     "sigmoid": _sigmoid,
-    "swish": lambda x: x * _sigmoid(x),
+    "swish": lambda x, gain=1: x * _sigmoid(x * gain),
     "elu": lambda x, alpha=1, gain=1: (x < 0).select((exp(x) - 1) * alpha, x) * gain,
     "softplus": _softplus,
     "softsign": lambda x: x / (1 + _abs(x)),

@@ -4,7 +4,17 @@ from collections import Counter
 from collections.abc import Collection
 
 from tensorplan.codegen.expressions import Buffer, Expression, divides, order_of, rewritten
-from tensorplan.codegen.steps import Block, Item, Product, Program, Repeat, Step, Store, Stores
+from tensorplan.codegen.steps import (
+    Block,
+    Item,
+    Product,
+    Program,
+    Repeat,
+    Scatter,
+    Step,
+    Store,
+    Stores,
+)
 from tensorplan.codegen.tensors import inverse
 from tensorplan.ir import Shape
 from tensorplan.ir.dims import product, typical
@@ -70,7 +80,7 @@ def _merged(source: Step, loop: Stores, writers: Counter[Buffer]) -> Stores | No
     own = source.stores
     read = next(load for load in loop.loads if load.buffer in source.writes())
     written = next(store.target for store in own.each if store.target.buffer is read.buffer)
-    if product(own.shape) != product(loop.shape):
+    if isinstance(source, Scatter) or product(own.shape) != product(loop.shape):
         return None
     # Both are put in the order in which that buffer lies, where one shape may then serve both.
     order, loop_order = order_of(written.index), order_of(read.index)

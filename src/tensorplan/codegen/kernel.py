@@ -217,6 +217,8 @@ class Kernel(Function):
         for target, value in [(target, point.value(value)) for target, value in stores.each]:
             address, stride = self.address_of(target, point.position), target.index.strides[-1]
             value = cast(value, DType.UINT8) if value.dtype is BOOL else value
+            if target.shift:
+                address += point.value(target.shift) * (value.dtype.bits // 8)
             step = self.dim(stride) * (value.dtype.bits // 8)
             if stride == 1 or span.lanes == 1:
                 self.write(address, value, span)

@@ -85,6 +85,14 @@ class Step:
 
 
 @dataclass(eq=False)
+class Scatter(Step):
+    """A loop that writes over an earlier step's elements, where a lookup says. The last stays."""
+
+    def operands(self) -> Sequence[Tensor]:
+        return [Tensor(self.stores.shape, store.target) for store in self.stores.each]
+
+
+@dataclass(eq=False)
 class Reduction(Step):
     """`min` and `max` give NaN if any element is NaN, and `max_number` only if all are. `quick_min`
     and `quick_max` never do, and take half the instructions."""

@@ -3,10 +3,17 @@
 from dataclasses import replace
 
 from tensorplan.formats.binding import Native
+from tensorplan.formats.onnx.bindings.registry import dtype_attribute
 from tensorplan.formats.onnx.dialect import Onnx
-from tensorplan.ir import Dialect, Node, Op
+from tensorplan.formats.onnx.domains import MICROSOFT
+from tensorplan.formats.onnx.exact_microsoft import SCALED_PAIR, of_microsoft, plain
+from tensorplan.ir import Dialect, DType, Node, Op
 from tensorplan.ops import exact
+from tensorplan.ops.attention import Attention, RotaryEmbedding
+from tensorplan.ops.conv import Conv
+from tensorplan.ops.einsum import Einsum
 from tensorplan.ops.elementwise import Cast, Elementwise
+from tensorplan.ops.indexing import Scatter
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.movement import Blocks
 from tensorplan.ops.norm import GroupNorm, Softmax
@@ -15,8 +22,10 @@ from tensorplan.ops.quantize import Dequantize, DynamicQuantize, Quantize
 from tensorplan.ops.recurrent import Recurrent
 from tensorplan.ops.reduce import ArgReduce
 from tensorplan.ops.resize import Resize
+from tensorplan.ops.selection import TopK
 from tensorplan.ops.views import Identity
 
+_UNSCALED = (0, None, 2), (1, None, 3)
 _SELU = 1.67326319217681884765625, 1.05070102214813232421875
 _RECURRENT_SETTINGS = {"hidden_size", "direction", "layout", "linear_before_reset", "input_forget"}
 
@@ -29,6 +38,8 @@ def exact_spec(node: Node, dialect: Dialect) -> Op | None:
     found, spec = None, node.spec
     if isinstance(dialect, Onnx) and not node.domain:
         found = _of_onnx(Native(node, dialect.opsets.get("", 1)), spec)
+    elif isinstance(dialect, Onnx) and node.domain == MICROSOFT:
+        found = of_microsoft(Native(node), spec)
     elif dialect.name == "tflite":
         tensors = filter(None, (*node.inputs, *node.outputs))
         if any(tensor.quantization for tensor in tensors):  # which alone made it a stand-in
@@ -66,7 +77,28 @@ def _of_onnx(node: Native, spec: Op) -> Op | None:
         case MatMul(scaled=True), "Gemm":
             return exact.ScaledMatMul(spec, node.number("alpha", 1.0), node.number("beta", 1.0))
         case MatMul(), "MatMulInteger":
-            return exact.IntegerMatMul()
+            return exact.OnCodes(MatMul(), _UNSCALED)
+        case MatMul(), "QLinearMatMul":
+            return exact.OnCodes(MatMul(), SCALED_PAIR, result=(6, 7))
+        case Conv(), "ConvInteger":
+            return exact.OnCodes(plain(spec), _UNSCALED)
+        case Conv(), "QLinearConv":
+            return exact.OnCodes(plain(spec), SCALED_PAIR, result=(6, 7), bias=8)
+        case Einsum(), _:
+            return spec
+        case TopK(axis), _:
+            return exact.ExactTopK(axis, "max" if node.flag("largest", True) else "min")
+        case Scatter(), op if node.text("reduction", "none") == "none":
+            return exact.ExactScatter(None if op == "ScatterND" else node.integer("axis", 0))
+        case _, "LpNormalization" if (order := node.integer("p", 2)) in (1, 2):
+            return exact.ExactNormalize(node.integer("axis", -1), order)
+        case Attention(heads, kv_heads), _ if _is_plain_attention(node):
+            scale = node.number("scale") if node.has("scale") else None
+            is_causal, softcap = node.flag("is_causal"), node.number("softcap", 0.0)
+            return exact.ExactAttention(heads, kv_heads, scale, is_causal, softcap)
+        case RotaryEmbedding(), _:
+            sizes = node.integer("num_heads", 0), node.integer("rotary_embedding_dim", 0)
+            return exact.ExactRotary(*sizes, node.flag("interleaved"))
         case Quantize() | Dequantize(), _ if not node.integer("block_size", 0):
             return exact.LinearQuantize(node.integer("axis", 1), isinstance(spec, Dequantize))
         case DynamicQuantize(), _:
@@ -78,6 +110,12 @@ def _of_onnx(node: Native, spec: Op) -> Op | None:
                 "elu", (node.number("alpha", _SELU[0]), node.number("gamma", _SELU[1]))
             )
     return None
+
+
+def _is_plain_attention(node: Native) -> bool:
+    has_window = max(node.integer(f"{side}_window_size", -1) for side in ("left", "right")) >= 0
+    is_float32 = dtype_attribute(node, "softmax_precision", DType.FLOAT32) is DType.FLOAT32
+    return is_float32 and not (has_window or any(node.node.inputs[6:]))
 
 
 def _of_tflite(node: Native, spec: Op) -> Op | None:

@@ -21,7 +21,7 @@ class Einsum(Op):
     equation: str
     arity = None
 
-    def _parse(self, operands: Facts) -> tuple[list[Labels], Labels, dict[str | int, Dim]]:
+    def parse(self, operands: Facts) -> tuple[list[Labels], Labels, dict[str | int, Dim]]:
         """The operands' labels, the result's, and each label's size."""
         parsed = _EQUATION.fullmatch(self.equation.replace(" ", ""))
         if not parsed or parsed[1].count(",") + 1 != len(operands):
@@ -44,12 +44,12 @@ class Einsum(Op):
     def infer(self, operands: Facts) -> Facts:
         if "..." in self.equation and any(operand.shape is None for operand in operands):
             return [Fact(operands[0].dtype)]
-        _, result, sizes = self._parse(operands)
+        _, result, sizes = self.parse(operands)
         return [operands[0].like(sizes[label] for label in result)]
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         """Operands are contracted in pairs from the left, as runtimes do."""
-        terms, result, sizes = self._parse(operands)
+        terms, result, sizes = self.parse(operands)
         if len(terms) == 1:
             return Work(product(sizes.values()) if len(result) < len(sizes) else 0)
         macs: Dim = 0

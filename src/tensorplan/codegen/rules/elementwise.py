@@ -20,7 +20,7 @@ from tensorplan.ops.elementwise import (
     Select,
     Where,
 )
-from tensorplan.ops.exact import LinearQuantize
+from tensorplan.ops.exact import Biased, LinearQuantize
 from tensorplan.ops.quantize import DynamicQuantize
 
 F32 = DType.FLOAT32
@@ -56,6 +56,12 @@ def elementwise(b: Builder, op: Operation[Elementwise]) -> Tensor:
             return applied(b, _ROOTS[power], x)
         operands = [x, exponent.cast(x.dtype)]
     return applied(b, function, *operands, parameters=op.spec.parameters)
+
+
+@rule(Biased)
+def biased(b: Builder, op: Operation[Biased]) -> Tensor:
+    x = applied(b, "add", op[0], bias) if (bias := op.optional(1)) else op[0]
+    return applied(b, op.spec.function, x)
 
 
 @rule(Clip)
@@ -134,7 +140,12 @@ def linear_quantize(b: Builder, op: Operation[LinearQuantize]) -> Tensor:
 
 @rule(DynamicQuantize)
 def dynamic_quantize(b: Builder, op: Operation[DynamicQuantize]) -> list[Tensor]:
-    x = b.shared(op[0])
+    return dynamically_quantized(b, op[0])
+
+
+def dynamically_quantized(b: Builder, x: Tensor) -> list[Tensor]:
+    """The integers, their scale and their zero point."""
+    x = b.shared(x)
     ends = {f: b.reduced(f"quick_{f}", x, range(x.rank)) for f in ("min", "max")}
     low, high = (b.reshaped(end, ()).apply(f, 0) for f, end in ends.items())
     scale = b.stored(high.apply("equal", low).where(x.like(1), (high - low) / 255))

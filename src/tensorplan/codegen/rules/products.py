@@ -11,21 +11,20 @@ from tensorplan.codegen.expressions import (
     Const,
     Expression,
     Result,
-    Unsupported,
     loads_in,
     rewritten,
 )
 from tensorplan.codegen.formulas import HADAMARD_SIZES
 from tensorplan.codegen.isa import FLOAT
-from tensorplan.codegen.rules.elementwise import F32, applied, dequantized
+from tensorplan.codegen.rules.elementwise import F32, applied
 from tensorplan.codegen.rules.reductions import SoftmaxOf, floats
 from tensorplan.codegen.rules.registry import Operation, rule
 from tensorplan.codegen.rules.windows import convolved, padded
 from tensorplan.codegen.steps import Attention, Product
 from tensorplan.codegen.tensors import Tensor, aligned_dims
-from tensorplan.ir import DType, Expr
+from tensorplan.ir import Expr
 from tensorplan.ir.dims import ceil_div, typical
-from tensorplan.ops.exact import IntegerMatMul, ScaledMatMul
+from tensorplan.ops.exact import ScaledMatMul
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.mobile import FlatteningMatMul
 
@@ -47,19 +46,6 @@ def matmul(b: Builder, op: Operation[MatMul]) -> Tensor:
 def scaled_matmul(b: Builder, op: Operation[ScaledMatMul]) -> Tensor:
     y, bias = _of_spec(b, op.spec.product, op[0], op[1]) * op.spec.alpha, op.optional(2)
     return y + b.expanded(bias * op.spec.beta, y.shape) if bias and op.spec.beta else y
-
-
-@rule(IntegerMatMul)
-def integer_matmul(b: Builder, op: Operation[IntegerMatMul]) -> Tensor:
-    zeros = [op.optional(at + 2) or op[at].like(0) for at in (0, 1)]
-    if zeros[0].size != 1:
-        raise Unsupported("it needs one zero point for all rows")
-    one = Tensor.scalar(1, F32)
-    y = _of_spec(b, MatMul(), *(dequantized(*b.aligned(op[at], one, zeros[at])) for at in (0, 1)))
-    for scaled in y.operands_of("mul")[:1]:
-        for sums in scaled.operands_of("cast"):
-            return sums
-    return y.apply("round").cast(DType.INT32)  # exact up to 2^24
 
 
 def _of_spec(b: Builder, spec: MatMul, left: Tensor, right: Tensor) -> Tensor:

@@ -1,21 +1,24 @@
 """Ops that go along an axis one step at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from tensorplan.codegen.builder import Builder
 from tensorplan.codegen.expressions import Unsupported
+from tensorplan.codegen.rules.lookups import elements_at
 from tensorplan.codegen.rules.products import multiplied
 from tensorplan.codegen.rules.reductions import floats
 from tensorplan.codegen.rules.registry import Operation, rule
 from tensorplan.codegen.steps import Block, Repeat
 from tensorplan.codegen.tensors import Tensor
-from tensorplan.ir import Dim
-from tensorplan.ir.dims import symbol
+from tensorplan.ir import Dim, DType
+from tensorplan.ir.dims import at_least, symbol
 from tensorplan.ir.intervals import NATURAL
-from tensorplan.ops.exact import ExactRecurrent
+from tensorplan.ops.exact import ExactRecurrent, ExactTopK
 from tensorplan.ops.reduce import CumulativeSum
 
 _TRIP = "number of the trip"
+_MOST_RANKED = 16  # each takes two passes, so a runtime that sorts is faster with more
 
 
 def _scanned(
@@ -46,6 +49,33 @@ def cumulative_sum(b: Builder, op: Operation[CumulativeSum]) -> Tensor:
     return _flipped(sums.sliced(0, int(not spec.exclusive), x.shape[0]), spec.reverse).moved(
         0, axis
     )
+
+
+@rule(ExactTopK)
+def top_k(b: Builder, op: Operation[ExactTopK]) -> list[Tensor]:
+    """Each trip finds the best of the elements that rank after the last trip's."""
+    x, count = b.stored(floats(op[0]).moved(op.spec.axis, -1)), op.shape[op.spec.axis]
+    if not at_least(_MOST_RANKED, count):
+        raise Unsupported(f"it ranks no more than {_MOST_RANKED} elements")
+    b.require((length := x.shape[-1]) - count)
+    b.require(2**31 - 1 - length)
+    scores, places = (
+        x if op.spec.function == "max" else x.apply("neg"),
+        Tensor.count(length).cast(DType.INT32),
+    )
+    scores = b.stored(scores.apply("is_nan").where(x.like(-math.inf), scores))
+
+    def advance(_: Tensor, last: Tensor, place: Tensor) -> list[Tensor]:
+        is_tied = scores.apply("equal", last).apply("and", places.apply("greater", place))
+        is_left = scores.apply("less", last).apply("or", is_tied)
+        best = b.stored(b.reduced("quick_max", is_left.where(scores, x.like(-math.inf)), [-1]))
+        is_best = is_left.apply("and", scores.apply("equal", best))
+        return [best, b.reduced("min", is_best.where(places, places.like(length - 1)), [-1])]
+
+    firsts = [each.expanded((*x.shape[:-1], 1)) for each in (x.like(math.inf), places.like(-1))]
+    _, found = _scanned(b, Tensor.count(count), firsts, advance)
+    indices = found.sliced(0, 1, count).at(-1, 0).moved(0, -1).cast(DType.INT64)
+    return [y.moved(-1, op.spec.axis) for y in (elements_at(b, x, indices, -1), indices)]
 
 
 @rule(ExactRecurrent)

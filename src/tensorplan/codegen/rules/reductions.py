@@ -10,7 +10,7 @@ from tensorplan.codegen.rules.registry import Operation, rule
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.ir import DType
 from tensorplan.ir.dims import product
-from tensorplan.ops.exact import ExactArgReduce, ExactGroupNorm, ExactSoftmax
+from tensorplan.ops.exact import ExactArgReduce, ExactGroupNorm, ExactNormalize, ExactSoftmax
 from tensorplan.ops.norm import BatchNorm, LayerNorm
 from tensorplan.ops.reduce import Reduce
 
@@ -83,14 +83,19 @@ def arg_reduce(b: Builder, op: Operation[ExactArgReduce]) -> Tensor:
 def softmax(b: Builder, op: Operation[ExactSoftmax]) -> Tensor:
     spec = op.spec
     scores = floats(op[0]) if spec.beta == 1 else floats(op[0]) * spec.beta
-    x, first = b.shared(scores), spec.axis % scores.rank
-    axes = range(first, x.rank if spec.flattens else first + 1)
+    first = spec.axis % scores.rank
+    axes = range(first, scores.rank if spec.flattens else first + 1)
+    return softmax_of(b, scores, axes, is_log=spec.is_log)
+
+
+def softmax_of(b: Builder, scores: Tensor, axes: Sequence[int], *, is_log: bool = False) -> Tensor:
+    x = b.shared(scores)
     centred = x - b.reduced("quick_max", x, axes)  # NaN comes through x
-    if spec.is_log:
+    if is_log:
         return centred - b.stored(b.reduced("add", centred.apply("exp"), axes).apply("log"))
     powers = b.stored(centred.apply("exp"))
     y = powers * b.stored(b.reduced("add", powers, axes).apply("reciprocal"))
-    if first == x.rank - 1:
+    if axes[0] == x.rank - 1:
         b.notes[(y := b.copied(y)).load.buffer] = SoftmaxOf(scores)
     return y
 
@@ -106,12 +111,25 @@ def _statistics(
 
 @rule(LayerNorm)
 def layer_norm(b: Builder, op: Operation[LayerNorm]) -> list[Tensor]:
-    x, spec = b.shared(floats(op[0])), op.spec
-    axes = range(spec.axis % x.rank, x.rank)
+    return normalized(b, op.spec, op[0], op[1], op.optional(2))
+
+
+def normalized(
+    b: Builder, spec: LayerNorm, x: Tensor, scale: Tensor, bias: Tensor | None
+) -> list[Tensor]:
+    x, axes = b.shared(floats(x)), range(spec.axis % x.rank, x.rank)
     centre, gain = _statistics(b, x, axes, spec.epsilon, centers=spec.centers)
-    y = applied(b, "mul", (x - centre) * gain, op[1])
-    y = applied(b, "add", y, bias) if (bias := op.optional(2)) else y
+    y = applied(b, "mul", (x - centre) * gain, scale)
+    y = applied(b, "add", y, bias) if bias else y
     return [y, centre, gain] if spec.centers else [y]
+
+
+@rule(ExactNormalize)
+def normalize(b: Builder, op: Operation[ExactNormalize]) -> Tensor:
+    x, is_l1 = b.shared(floats(op[0])), op.spec.order == 1
+    sums = b.reduced("add", x.apply("abs" if is_l1 else "square"), [op.spec.axis])
+    norm = b.stored(sums if is_l1 else sums.apply("sqrt"))
+    return norm.apply("equal", 0).where(x.like(0), x / norm)
 
 
 @rule(ExactGroupNorm)

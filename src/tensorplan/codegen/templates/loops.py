@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tensorplan.codegen.expressions import order_of
 from tensorplan.codegen.formulas import FORMULAS, at_least, at_most
 from tensorplan.codegen.kernel import Kernel, Launch, Span
-from tensorplan.codegen.steps import Reduction, Step, Stores
+from tensorplan.codegen.steps import Reduction, Scatter, Step, Stores
 from tensorplan.codegen.templates.nests import collapsed, widest_for
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.codegen.values import F32, Int, Val, least
@@ -46,6 +46,20 @@ def loop(k: Kernel, step: Step) -> Launch:
     for span in k.spans(least(k.end * _CHUNK, k.dim(length)) - start, widest, start):
         k.store(stores, [], span)
     return k.launch(ceil_div(length, _CHUNK))
+
+
+def scatter(k: Kernel, step: Scatter) -> Launch:
+    """It is one item, as an index may come twice. Lanes are used within a slice."""
+    stores = Stores.of(whole := collapsed(step.stores.as_tensor()))
+    (shift,) = (
+        Tensor(whole.shape, store.target.shift) for store in stores.each if store.target.shift
+    )
+    *outer, length = whole.shape
+    lanes = 1 if whole.rank - 1 in shift.varying_axes else k.isa.lanes
+    with k.positions(tuple(outer), 0, k.dim(product(outer))) as (position, _):
+        for span in k.spans(k.dim(length), lanes):
+            k.store(stores, position, span)
+    return k.launch(1)
 
 
 def reduction(k: Kernel, step: Reduction) -> Launch:
