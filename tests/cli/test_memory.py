@@ -243,3 +243,12 @@ def test_a_damaged_file_gives_a_result_or_a_clear_error(tmp_path):
             str(tensorplan.memory(path, max_ram=5000))
             survived += 1
     assert survived > 20
+
+
+def test_a_float_model_is_told_to_quantize_and_not_to_shrink_its_input(model, tmp_path):
+    x, y = Tensor((1, 64, 64, 3)), Tensor((1, 64, 64, 3))
+    floats = saved(Operator("SOFTMAX", [x], [y], options("Softmax")), tmp_path / "my model.tflite")
+    *_, advice = tensorplan.memory(floats, max_ram=30_000).over_budget
+    command = f"quantize '{floats}' --for tflite-micro --inputs SAMPLES --max-ram 30000 -o"
+    assert command in advice
+    assert "quantize" not in " ".join(tensorplan.memory(model, max_ram=1000).over_budget)

@@ -1,9 +1,11 @@
 """What `memory` found: its records, its JSON, and the sentences for a broken budget."""
 
-from collections.abc import Callable, Iterator, Mapping
+import shlex
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tensorplan.analyses.quantized import is_quantized
 from tensorplan.arena.footprint import Footprint, Placed
 from tensorplan.arena.largest_input import LargestInput
 from tensorplan.arena.sizing import ArenaPlan, ChipBudget
@@ -19,6 +21,7 @@ from tensorplan.report.summary import device_fields
 from tensorplan.report.terminal import clipped
 
 _TENSORS_NAMED = 3
+_QUANTIZED_FORMATS = ("onnx", "tflite")
 NAME_CHARS = 60
 
 
@@ -199,25 +202,42 @@ def over_budget(outcome: MemoryOutcome) -> list[str]:
         ]
     found = breach_sentences("the least that was reached is", least, limits)
     if "RAM" in broken:
-        found += _what_sets_the_arena(least, outcome.largest, limits.ram or 0)
+        found.append(_what_sets_the_arena(least))
+    if hint := quantize_hint(outcome):
+        return [*found, hint]
+    if "RAM" in broken:
+        found.append(_smaller_input(least, outcome.largest, limits.ram or 0))
     if "flash" in broken:
         found.append("flash holds the weights, so only fewer or narrower ones would fit")
     return found
 
 
-def _what_sets_the_arena(
-    least: Footprint, largest: LargestInput | None, ram: float
-) -> Iterator[str]:
+def quantize_hint(outcome: MemoryOutcome) -> str | None:
+    """For a model whose peak is of floats, and that `quantize` takes."""
+    model, footprint = outcome.model, outcome.original
+    has_floats = any(type_of(item, footprint).startswith("float32") for item in footprint.at_peak())
+    if not has_floats or model.dialect.name not in _QUANTIZED_FORMATS or is_quantized(model):
+        return None
+    limits = zip(("--max-ram", "--max-flash"), outcome.limits, strict=True)
+    flags = [word for flag, limit in limits if limit for word in (flag, str(int(limit)))]
+    words = ["tensorplan", "quantize", model.origin, "--for", "tflite-micro", "--inputs", "SAMPLES"]
+    command = shlex.join([*words, *flags, "-o", "quantized.tflite"])
+    return f"int8 takes a quarter of float32's room: {command}"
+
+
+def _what_sets_the_arena(least: Footprint) -> str:
     alive = [f"'{clipped(name_of(item), NAME_CHARS)}' ({item.size:,})" for item in least.at_peak()]
     kept = f", and {least.persistent_bytes:,} persistent bytes" if least.persistent_bytes else ""
-    yield f"it is set by {text.first_few(alive, _TENSORS_NAMED)}{kept}"
+    return f"it is set by {text.first_few(alive, _TENSORS_NAMED)}{kept}"
+
+
+def _smaller_input(least: Footprint, largest: LargestInput | None, ram: float) -> str:
     if largest:
         cure = "; its last layers fix the size, so export it again" if largest.needs_export else ""
-        yield (
+        return (
             f"the largest input that would fit is '{largest.name}' at "
             f"{'x'.join(map(str, largest.shape))}, in {exact(largest.arena_bytes)}{cure}"
         )
-    elif (least.persistent_bytes or 0) >= ram:
-        yield "no input size would fit: the persistent bytes follow the layers and their channels"
-    else:
-        yield "no smaller input was found that it runs on and that would fit"
+    if (least.persistent_bytes or 0) >= ram:
+        return "no input size would fit: the persistent bytes follow the layers and their channels"
+    return "no smaller input was found that it runs on and that would fit"

@@ -17,6 +17,7 @@ from tensorplan.report.memory import (
     figures,
     library_fits,
     name_of,
+    quantize_hint,
     type_of,
 )
 from tensorplan.report.terminal import clipped, facts, left_out, line, page, table
@@ -157,6 +158,8 @@ def advice(outcome: MemoryOutcome) -> Iterator[Text]:
     if outcome.micro is None:
         yield line("A runtime's own structs and its kernels' scratch come on top.", "dim")
         return
+    if outcome.fits is None and (hint := quantize_hint(outcome)):
+        yield line(f"{hint[0].upper()}{hint[1:]}")
     can_move = not (outcome.micro.is_compiled or notes)
     if can_move and not has_searched:
         yield line(f"{option('output')} searches for an order and offsets that need less.")
