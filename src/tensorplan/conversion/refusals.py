@@ -29,7 +29,9 @@ def open_shape_error(value: Value) -> UsageError:
     )
 
 
-def unsupported_error(given: Model, pinned: Model, refused: Mapping[Node, str]) -> UsageError:
+def unsupported_error(
+    given: Model, pinned: Model, refused: Mapping[Node, str], how: str = "in TFLite"
+) -> UsageError:
     """`refused` has nodes of a rewritten copy of `pinned`, which is `given` with static shapes."""
     reasons = {origins_of([node])[0]: reason for node, reason in refused.items()}
     lines = [f"  {node}: {reason}" for node, reason in reasons.items()]
@@ -50,7 +52,7 @@ def unsupported_error(given: Model, pinned: Model, refused: Mapping[Node, str]) 
         command = shlex.join(["tensorplan", "extract", given.origin, *words, "-o", part])
         lines += ["Convert the rest, and compute that part in your own code:", f"  {command}"]
     count = "one node" if len(reasons) == 1 else f"{len(reasons)} nodes"
-    return UsageError("\n".join([f"{count} cannot be written in TFLite:", *map(printable, lines)]))
+    return UsageError("\n".join([f"{count} cannot be written {how}:", *map(printable, lines)]))
 
 
 def _computed(model: Model) -> set[Value]:

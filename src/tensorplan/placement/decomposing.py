@@ -20,7 +20,6 @@ from tensorplan.ir import (
     Operand,
     Value,
 )
-from tensorplan.lowering.splitting.weights import SettledValues
 from tensorplan.ops.equivalents import equivalents
 from tensorplan.ops.formulas import Placeholder, Term
 from tensorplan.placement.cost_model import CostModel
@@ -42,9 +41,9 @@ class DecompositionCost(NamedTuple):
 
 
 class Decomposer:
-    def __init__(self, loaded: Inference, weights: SettledValues, delegate: Delegate) -> None:
+    def __init__(self, loaded: Inference, constants: set[Value], delegate: Delegate) -> None:
         self._model, self._facts = loaded.model, loaded.root.facts
-        self._constants, self._delegate = weights.constants, delegate
+        self._constants, self._delegate = constants, delegate
         self._fits: dict[Hashable, DecompositionCost | None] = {}
 
     def fit(

@@ -24,6 +24,7 @@ class Firmware(NamedTuple):
     arena_bytes: int  # TFLite Micro's, with the NPU's scratch and the host's largest kernels
     uncounted: Sequence[str]  # ops whose own memory is unknown, which makes that a lower bound
     max_ram: float | None
+    host_ops: Sequence[str] = ()  # the op of each node that is left on the CPU
 
     @property
     def is_too_large(self) -> bool:
@@ -43,9 +44,9 @@ def firmware_of(
     def built(*memory_flags: str) -> Firmware:
         contents, estimate = vela.build(model, flags := [*fixed, *memory_flags])
         arena = _largest_arena(contents)
-        return Firmware(
-            contents, flags, memory_flags, estimate, arena.arena_bytes, arena.uncounted, max_ram
-        )
+        left = [node.op for node in arena.steps if node.op != vela.ON_NPU]
+        memory = arena.arena_bytes, arena.uncounted, max_ram
+        return Firmware(contents, flags, memory_flags, estimate, *memory, left)
 
     fastest = built()
     if max_ram is None or not fastest.is_too_large:

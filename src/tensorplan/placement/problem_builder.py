@@ -58,7 +58,7 @@ class ProblemBuilder:
         self.weights = SettledValues(self.lowered)
         self.flow, self.values = dataflow_of(self.lowered, self.weights)
         self.nodes = [[nodes[at] for at in cluster.nodes] for cluster in self.flow.clusters]
-        self.decomposer = Decomposer(loaded, self.weights, delegate)
+        self.decomposer = Decomposer(loaded, self.weights.constants, delegate)
         facts = timed.root.facts
         self.bytes = np.array([cost_model.bytes_of(facts[value]) for value in self.values], float)
         self.host_ns, self._device_ns = cost_model.both_ns(timed)

@@ -15,7 +15,7 @@ from tensorplan.ir import Model, Node
 
 TITLE, PACKAGE, EXTRA, FORMAT = "Vela", "ethos-u-vela", "ethos-u", "tflite"
 
-_ON_NPU = "ethos-u"  # the custom op that holds what was compiled
+ON_NPU = "ethos-u"  # the custom op that holds what was compiled
 _REFUSAL = re.compile(r"operator: \w+, ofm: '(t\d+)'\nReason: (.*)\n(.*)")
 _TENSOR = re.compile(r" ?[('](t\d+)[)']")
 _TABLE = re.compile(r'<table name="(\w+)">\n<!\[CDATA\[\n(.*?)\]\]>', re.DOTALL)
@@ -82,7 +82,7 @@ def _left_on_cpu(output: Path) -> list[tuple[str, list[str]]]:
     """Each op, with its outputs' names."""
     with holding_warnings():  # of Vela's scratch tensors, which hold no elements
         nodes = formats.load(str(output)).graph.nodes
-    return [(n.op, [v.name for v in n.outputs if v]) for n in nodes if n.op != _ON_NPU]
+    return [(n.op, [v.name for v in n.outputs if v]) for n in nodes if n.op != ON_NPU]
 
 
 def _reasons(log: str) -> Iterator[tuple[str, str]]:

@@ -56,6 +56,12 @@ def as_part(part: Model) -> Model:
     return replace(part, source=replace(container, root=root), functions=functions)
 
 
+def without_metadata(container: Container, name: bytes) -> Container:
+    root = copy(container.root)
+    root.metadata = [entry for entry in listed(root.metadata) if entry.name != name]
+    return replace(container, root=root)
+
+
 _Ends = Sequence[tuple[list[int], list[int]]]  # for inputs and outputs: the tensors before, and now
 
 
