@@ -17,14 +17,15 @@ from tensorplan.ir import Model
 _FAILURES = (version_converter.ConvertError, checker.ValidationError, InferenceError, RuntimeError)
 
 
-def upgraded(model: Model, version: int) -> Model:
+def upgraded(model: Model, version: int, *, inlines: bool = False) -> Model:
+    """Raising the opset inlines all functions. `inlines` does that even if the opset stays."""
     assert isinstance(model.dialect, Onnx)
     current = model.dialect.opsets.get("", 0)
     if not current <= version <= defs.onnx_opset_version():
         raise UsageError(
             f"the opset must be from {current}, the model's, to {defs.onnx_opset_version()}"
         )
-    if version == current:
+    if version == current and not (inlines and model.functions):
         return model
     weights = WeightsWriter()
     source = skeleton_of(model, weights)
