@@ -9,7 +9,18 @@ import numpy as np
 from tensorplan.editing.editor import Editor
 from tensorplan.formats.onnx.types import CODES
 from tensorplan.formats.skeleton import LARGE_BYTES
-from tensorplan.ir import NOTHING_KNOWN, Array, ArrayData, Cloner, Data, Graph, Model, Node, Value
+from tensorplan.ir import (
+    NOTHING_KNOWN,
+    Array,
+    ArrayData,
+    Cloner,
+    Data,
+    DType,
+    Graph,
+    Model,
+    Node,
+    Value,
+)
 from tensorplan.ops.sources import Measure
 from tensorplan.quantization.halves.dataflow import Dataflow, Unit
 from tensorplan.quantization.halves.drafts import Drafts
@@ -118,7 +129,8 @@ class _Conversion:
         is_wide_read = wide in self._read
         if value in self._made_narrow:
             if is_wide_read:
-                self._drafts.cast(narrow, self._flow.fact(value).dtype, wide)
+                self._drafts.cast(narrow, DType.FLOAT32)
+                self._drafts.give(wide)
             else:
                 narrow.name = value.name
         elif data and not (is_wide_read and data.nbytes >= LARGE_BYTES):  # weights are stored once
@@ -129,5 +141,6 @@ class _Conversion:
                 return False
         else:
             x = saturating(self._drafts, wide, half) if value in self._converter.masks else wide
-            self._drafts.cast(x, half, narrow)
+            self._drafts.cast(x, half)
+            self._drafts.give(narrow)
         return True

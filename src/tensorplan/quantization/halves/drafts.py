@@ -14,13 +14,13 @@ class Drafts(NodeBuilder):
     def op(self, name: str, *inputs: Operand, **attributes: Attribute) -> Value:
         return self.native(NativeOp(name, inputs, attributes), [NOTHING_KNOWN])[0]
 
-    def cast(self, x: Value, dtype: DType, result: Value | None = None) -> Value:
-        """The Cast gives `result`, if there is one."""
-        y = self.op("Cast", x, to=CODES[dtype])
-        if result:
-            result.producer = self.nodes[-1]
-            result.producer.outputs = [result]
-        return result or y
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return self.op("Cast", x, to=CODES[dtype])
+
+    def give(self, result: Value) -> None:
+        """Makes the latest node give this value in place of its own."""
+        result.producer = self.nodes[-1]
+        result.producer.outputs = [result]
 
     def move_into(self, graph: Graph) -> None:
         """Appends what has been drafted since the last call."""

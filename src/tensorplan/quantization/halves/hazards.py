@@ -71,6 +71,8 @@ class Hazards:
             elif any(map(flow.is_float32, unit.inputs + unit.outputs)):
                 yield f"{node.op} does not take {self._half}"
             yield "it is not in float32"
+        if node.op == "BitCast":
+            yield "it reads a number's bits"
         if unit.spec.effects is Effect.RANDOM:
             yield "it would draw other random numbers"
         if node.op in _SUMS_POWERS or isinstance(unit.spec, PairedFourier | ShortTimeFourier):

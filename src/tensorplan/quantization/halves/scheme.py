@@ -1,6 +1,7 @@
 """The scheme: each layer is in float32, or in one 16-bit type."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from tensorplan.ir import DType, Fact, Model, Node, Value
 from tensorplan.quantization.halves.casts import CastPlanner
@@ -8,6 +9,7 @@ from tensorplan.quantization.halves.converter import Converter
 from tensorplan.quantization.halves.dataflow import Dataflow, Unit, facts_of
 from tensorplan.quantization.halves.hazards import Hazards
 from tensorplan.quantization.halves.ranges import Ranges
+from tensorplan.quantization.halves.switches import with_switches
 from tensorplan.quantization.schemes import Precisions, Scheme
 
 _BYTES_PER_MAC = 4  # what a MAC counts for beside memory traffic, so that MACs count most
@@ -46,6 +48,10 @@ class Halves(Scheme):
 
     def refusal(self, layer: Node, precision: str) -> str | None:
         return self._refusals.get(self._products[layer]) if layer in self._products else None
+
+    def switchable(self, layers: Sequence[Node], precision: str) -> Model:
+        members = [self._members[layer] for layer in layers]
+        return with_switches(self._flow, members, self._converter.masks)
 
     def narrow_products(self, model: Model) -> set[Node]:
         """The products that are in 16 bits in a result of `quantized`, which keeps their order."""
