@@ -120,9 +120,11 @@ def test_shared_weights_are_stored_once():
 
 def attention(masking):
     return f"""g (float[N, 32] x, bool[N, N] kept) => (float[N, 32] y)
-        <float zero = {{0}}, float one = {{1}}, float low = {{-3.4028234e38}}, float endless = {{-inf}}> {{
+        <float zero = {{0}}, float one = {{1}},
+        float low = {{-3.4028234e38}}, float endless = {{-inf}}> {{
         q = MatMul(x, U) k = Transpose(x) scores = MatMul(q, k) {masking}
-        p = Softmax(masked) bad = IsNaN(p) guarded = Where(bad, zero, p) y = MatMul(guarded, x) }}"""
+        p = Softmax(masked) bad = IsNaN(p) guarded = Where(bad, zero, p)
+        y = MatMul(guarded, x) }}"""
 
 
 MASKINGS = [
@@ -193,7 +195,8 @@ GROWING = {
 
 @pytest.mark.parametrize("name", GROWING)
 def test_what_grows_with_an_open_dim_holds_at_any_length(name):
-    text = f"""g (float[N, 32] x) => (float[M, 32] y) <int64[1] first = {{0}}, int64 zero = {{0}}> {{
+    text = f"""g (float[N, 32] x) => (float[M, 32] y)
+        <int64[1] first = {{0}}, int64 zero = {{0}}> {{
         a = MatMul(x, U) b = Abs(a) {GROWING[name]} y = MatMul(pooled, V) }}"""
     grown = Converted(text, {"x": X * 8})
     assert grown.narrow - {"b", "t"} == (
@@ -233,7 +236,8 @@ def test_floats_that_become_sizes_or_indices_stay_exact():
 @pytest.mark.parametrize("opset", [11, 22])
 def test_resize_keeps_its_scales(opset):
     resized = Converted(
-        """g (float[N, 32] x) => (float[M, 32] y) <float[2] scales = {1.3751, 1}, float[0] roi = {}> {
+        """g (float[N, 32] x) => (float[M, 32] y)
+        <float[2] scales = {1.3751, 1}, float[0] roi = {}> {
         a = MatMul(x, U) b = Resize(a, roi, scales) y = MatMul(b, V) }""",
         opset=opset,
     )
@@ -344,7 +348,8 @@ def test_quantized_groups_are_left_whole():
 
 
 def test_bfloat16_needs_an_opset_that_has_it():
-    text = """g (float[1, 1, 4] x) => (float[1, 1, 4] y) <float[1, 1, 1] w = {0.3}> { y = Conv(x, w) }"""
+    text = """g (float[1, 1, 4] x) => (float[1, 1, 4] y) <float[1, 1, 1] w = {0.3}> {
+        y = Conv(x, w) }"""
     feeds = {"x": X[None, :1, :4]}
     old, new = (Converted(text, feeds, half=DType.BFLOAT16, opset=opset) for opset in (17, 22))
     assert (old.reasons, new.narrow) == ("Conv does not take bfloat16", {"y"})

@@ -159,7 +159,8 @@ def _percent(share: float) -> str:
 
 def _replayed(model: Model, config: EngineConfig, by: str, replay: Replay) -> Confirmation:
     with isolated(model, config) as session:
-        return replay(by, session._replace(seconds=_WEBGPU_SECONDS) if config.device else session)
+        limited = session._replace(seconds=_WEBGPU_SECONDS) if config.device else session
+        return replay(by, limited.__call__)
 
 
 def _fault_in(model: Model) -> str | None:

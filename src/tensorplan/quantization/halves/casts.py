@@ -40,8 +40,8 @@ class CastPlanner:
 
     def narrow_units(self, allowed: Collection[Unit], required: Collection[Unit]) -> list[Unit]:
         units = self._flow.units
-        masks = (np.array([unit in some for unit in units], bool) for some in (required, allowed))
-        chosen = best_subset(self._gains, *masks, self._costs, *self._ends)
+        must, may = (np.array([u in some for u in units], bool) for some in (required, allowed))
+        chosen = best_subset(self._gains, must, may, self._costs, self._ends[0], self._ends[1])
         return [unit for unit, is_chosen in zip(units, chosen, strict=True) if is_chosen]
 
     def _size(self, value: Value) -> float:

@@ -57,10 +57,10 @@ class _Conversion:
         self._made_narrow = {y for unit in units for y in unit.writes}
         for unit in units:
             self._retype(unit)
-        for unit in self._flow.units:
-            if isinstance(unit.spec, Measure) and (x := unit.node.inputs[0]) in self._narrow:
-                if x in self._made_narrow or x in self._flow.constants:
-                    self._twins.nodes[unit.node].inputs[0] = self._narrow[x]
+        at_hand = self._made_narrow | (self._flow.constants.keys() & self._narrow.keys())
+        for unit in self._flow.units:  # a Shape needs no cast
+            if isinstance(unit.spec, Measure) and (x := unit.node.inputs[0]) and x in at_hand:
+                self._twins.nodes[unit.node].inputs[0] = self._narrow[x]
         graphs = list(self.model.graph.walk())
         self._read = {x for graph in graphs for node in graph.nodes for x in node.inputs}
         self._read.update(*(graph.outputs for graph in graphs))
@@ -118,7 +118,7 @@ class _Conversion:
             self._drafts.move_into(twin)
 
     def _settle(self, value: Value, graph: Graph) -> bool:
-        """Gives each form of a tensor a source. False for a constant whose float32 is not needed."""
+        """Gives each form of a tensor a source. False for a constant that only has 16 bits."""
         if (narrow := self._narrow.get(value)) is None:
             return True
         wide, half, data = (

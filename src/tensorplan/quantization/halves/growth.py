@@ -1,9 +1,10 @@
 """The tensors whose range no sample shows, as they grow with the input or never ran."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from math import isclose
 
-from tensorplan.ir import DType, Value
+from tensorplan.ir import DType, Node, Value
 from tensorplan.ops.containers import ConcatFromSequence, Container, SplitToSequence
 from tensorplan.ops.control import Loop
 from tensorplan.ops.elementwise import Cast, Clip, Dropout, Where
@@ -47,25 +48,35 @@ def keeps_size(unit: Unit, x: Value, _marks: object = None) -> bool:
 
 def unbounded(flow: Dataflow, ranges: Ranges) -> dict[Value, str]:
     """Each such tensor with the reason, up to the first op that bounds it, such as a norm."""
-
-    def passes(unit: Unit, x: Value, marks: Mapping[Value, object]) -> bool:
-        if unit.function == "div" and unit.inputs[-1] in marks:
-            return False  # as in a sum over its count
-        is_index = flow.fact(x).dtype.is_integer and any(map(flow.is_float32, unit.outputs))
-        return not (_is_bounded(unit) or (is_index and not isinstance(unit.spec, Cast)))
-
     sources = dict(_sources(flow, ranges))
-    for node in dict.fromkeys(u.node for u in flow.units if isinstance(u.node.spec, Loop)):
-        carried = [u for u in flow.units if u.node is node and len(u.inputs) > 1]
-        parameters = dict.fromkeys((unit.outputs[0] for unit in carried), "")
-        reached = flow.downstream(parameters, lambda u, x, m: u not in carried and passes(u, x, m))
-        computed = {y: "" for y in reached if not only_moves(flow.writer[y])}
-        changed = flow.downstream(computed, lambda u, x, m: u not in carried and passes(u, x, m))
-        for unit in carried:
-            if unit.inputs[-1] in changed:
-                sources |= dict.fromkeys(unit.outputs, "its values build up over a loop's trips")
+    for loop in dict.fromkeys(u.node for u in flow.units if isinstance(u.node.spec, Loop)):
+        sources |= dict.fromkeys(
+            _accumulated(flow, loop), "its values build up over a loop's trips"
+        )
     integers = flow.downstream(dict(_integers(flow, ranges)), keeps_size)
-    return integers | flow.downstream(sources, passes)
+    return integers | flow.downstream(sources, partial(_grows_with, flow))
+
+
+def _grows_with(flow: Dataflow, unit: Unit, x: Value, growing: Mapping[Value, object]) -> bool:
+    if unit.function == "div" and unit.inputs[-1] in growing:
+        return False  # as in a sum over its count
+    is_index = flow.fact(x).dtype.is_integer and any(map(flow.is_float32, unit.outputs))
+    return not (_is_bounded(unit) or (is_index and not isinstance(unit.spec, Cast)))
+
+
+def _accumulated(flow: Dataflow, loop: Node) -> list[Value]:
+    """The carried values that are computed from carried values, with nothing to bound them."""
+    carried = [unit for unit in flow.units if unit.node is loop and len(unit.inputs) > 1]
+
+    def in_one_trip(values: Iterable[Value]) -> dict[Value, None]:
+        return flow.downstream(
+            dict.fromkeys(values),
+            lambda unit, x, marks: unit not in carried and _grows_with(flow, unit, x, marks),
+        )
+
+    reached = in_one_trip(unit.outputs[0] for unit in carried)
+    changed = in_one_trip(y for y in reached if not only_moves(flow.writer[y]))
+    return [y for unit in carried if unit.inputs[-1] in changed for y in unit.outputs]
 
 
 def _is_bounded(unit: Unit) -> bool:

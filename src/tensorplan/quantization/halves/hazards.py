@@ -20,6 +20,7 @@ from tensorplan.ops.norm import BatchNorm, Softmax
 from tensorplan.ops.pool import Pool
 from tensorplan.ops.quantize import Dequantize, DynamicQuantize, Quantize
 from tensorplan.ops.reduce import ArgReduce, Reduce
+from tensorplan.ops.resize import Resize
 from tensorplan.ops.selection import NonMaxSuppression, NonZero, TopK, Unique
 from tensorplan.ops.signal import PairedFourier, ShortTimeFourier
 from tensorplan.ops.sources import Range
@@ -45,7 +46,7 @@ _SUMS_POWERS = (
 class Hazards:
     def __init__(self, flow: Dataflow, ranges: Ranges) -> None:
         self._flow, self._ranges, self._half = flow, ranges, flow.half
-        limits = finfo(flow.half.numpy)
+        limits = finfo(flow.half.numpy)  # type: ignore[no-untyped-call]
         self._largest, self._smallest = float(limits.max), float(limits.smallest_normal)
         self._limit = self._largest / HEADROOM
         self._seen = ranges.tensors | {
@@ -104,7 +105,7 @@ class Hazards:
         if seen is None:
             yield "no sample reaches it"
         elif seen.peak > (self._largest if data else self._limit):
-            yield f"its values come too near {self._half}'s limit of {self._largest:.5g}, or pass it"
+            yield f"its values are near or past {self._half}'s limit of {self._largest:.5g}"
         elif data is None:
             if 0 < seen.peak < self._smallest * HEADROOM:
                 yield f"its values are so small that {self._half} would lose their digits"
@@ -206,7 +207,10 @@ class Hazards:
             return [x for x in unit.node.inputs[:1] if x]
         if isinstance(unit.spec, Range):
             return unit.inputs
-        return [] if unit.node.op.startswith("Gather") or unit.macs else unit.settings
+        if unit.macs or unit.node.op.startswith("Gather"):
+            return []
+        is_scaled = isinstance(unit.spec, Resize)
+        return [x for x in unit.settings if is_scaled or self._flow.fact(x).dtype.is_integer]
 
 
 def _range_of(data: Data) -> Seen:

@@ -8,7 +8,6 @@ Samples need not mask anything, so masks are found from their constants.
 from collections.abc import Mapping
 
 import numpy as np
-from ml_dtypes import finfo
 
 from tensorplan.ir import Array, Data, DType, Value
 from tensorplan.ops.attention import Attention
@@ -17,6 +16,8 @@ from tensorplan.quantization.halves.drafts import Drafts
 from tensorplan.quantization.halves.growth import keeps_size, only_moves
 from tensorplan.quantization.halves.ranges import Seen
 
+_BOUNDS = {DType.FLOAT16: 2.0**15, DType.BFLOAT16: 2.0**127}  # half of each type's range
+
 
 class Masks:
     """The tensors that may hold a huge constant, whether or not it is a mask."""
@@ -24,13 +25,11 @@ class Masks:
     def __init__(self, flow: Dataflow, seen: Mapping[Value, Seen], limit: float) -> None:
         self._flow, self._seen, self._limit = flow, seen, limit
         self._softened: set[Value] = set()  # those that only softmaxes read, in the end
-        for value in [
-            y for unit in flow.units[::-1] for y in unit.outputs
-        ] + flow.model.graph.inputs:
-            readers = flow.readers[value]
-            if readers and value not in flow.model.graph.outputs:
-                if all(self._softens(unit, value) for unit in readers):
-                    self._softened.add(value)
+        latest_first = [y for unit in reversed(flow.units) for y in unit.outputs]
+        for value in latest_first + flow.model.graph.inputs:
+            readers, is_output = flow.readers[value], value in flow.model.graph.outputs
+            if readers and not is_output and all(self._softens(unit, value) for unit in readers):
+                self._softened.add(value)
         sources = [x for x in flow.constants if x in seen and seen[x].peak > limit]
         sources = [x for x in sources if self._is_added(x)]
         sources += [x for x in flow.model.graph.inputs if x in seen and x in self._softened]
@@ -39,7 +38,7 @@ class Masks:
                 sources += unit.writes if np.abs(fill.array()).max() > limit else ()
         self._values = flow.downstream(dict.fromkeys(sources), keeps_size)
 
-    def __contains__(self, value: Value) -> bool:
+    def __contains__(self, value: object) -> bool:
         return value in self._values
 
     def may_saturate(self, unit: Unit) -> bool:
@@ -72,19 +71,14 @@ class Masks:
 
 def saturated(array: Array, half: DType) -> Array:
     """Infinities stay, as a model may count on the NaN that they lead to."""
-    return np.where(np.isinf(array), array, array.clip(-_bound(half), _bound(half)))
+    return np.where(np.isinf(array), array, array.clip(-_BOUNDS[half], _BOUNDS[half]))
 
 
 def saturating(drafts: Drafts, x: Value, half: DType) -> Value:
     """`saturated`, as nodes."""
     low, high, largest = (
         np.array(number, np.float32)
-        for number in (-_bound(half), _bound(half), np.finfo(np.float32).max)
+        for number in (-_BOUNDS[half], _BOUNDS[half], np.finfo(np.float32).max)
     )
     is_infinite = drafts.op("Greater", drafts.op("Abs", x), largest)
     return drafts.op("Where", is_infinite, x, drafts.op("Clip", x, low, high))
-
-
-def _bound(half: DType) -> float:
-    """Half of the type's range."""
-    return float(2.0 ** (finfo(half.numpy).maxexp - 1))

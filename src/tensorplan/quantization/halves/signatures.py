@@ -46,21 +46,20 @@ def convertible(
 
 
 def _padded(variables: Sequence[str], length: int) -> Sequence[str]:
-    return [*variables, *(variables[-1:] or [""]) * length][:length]
+    return [*variables, *[variables[-1] if variables else ""] * length][:length]
 
 
 @cache
 def _signature(domain: str, op: str, version: int) -> Signature | None:
+    schema: Any
     if defs.has(op, version, domain):
-        schema = defs.get_schema(op, version, domain)
-        names = [[each.type_str for each in side] for side in (schema.inputs, schema.outputs)]
-    elif known := [
-        s for s in _runtime_schemas().get((domain, op), ()) if s.since_version <= version
-    ]:
-        schema = max(known, key=lambda each: each.since_version)
-        names = [[each.typeStr for each in side] for side in (schema.inputs, schema.outputs)]  # type: ignore[attr-defined]
+        schema, field = defs.get_schema(op, version, domain), "type_str"
     else:
-        return None
+        known = [s for s in _runtime_schemas().get((domain, op), ()) if s.since_version <= version]
+        if not known:
+            return None
+        schema, field = max(known, key=lambda each: each.since_version), "typeStr"
+    names = [[getattr(each, field) for each in side] for side in (schema.inputs, schema.outputs)]
     types = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
     return Signature(names[0], names[1], types)
 
