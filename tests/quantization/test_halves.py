@@ -321,7 +321,7 @@ def test_ranges_in_a_scan_are_those_of_all_its_trips():
 @pytest.mark.parametrize(
     ("middle", "reason"),
     [
-        ("r = RandomUniformLike<seed=1.0>(a) z = Sub(r, r) b = Add(a, z)", "random"),
+        ("r = RandomUniformLike<seed=1.0>(a) z = Sub(r, r) b = Add(a, z)", ""),
         ("s = SequenceConstruct(a, a) b = ConcatFromSequence<axis=0>(s)", ""),
         ("b = LpNormalization(a)", "more range"),
         ("b = com.microsoft.FastGelu(a)", ""),
@@ -335,6 +335,7 @@ def test_unusual_ops_convert(middle, reason):
     )
     converted = Converted(text, opset=18)
     assert converted.narrow >= {"a", "y"}
+    assert "r" not in converted.narrow  # another type would draw other numbers
     assert reason in converted.reasons
 
 

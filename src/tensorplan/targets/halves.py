@@ -33,8 +33,9 @@ _OLDEST_OPSET = 11  # in which Clip's bounds are tensors
 _OPSET = 17  # the first with LayerNormalization
 _BFLOAT16_OPSET = 22  # the first in which Conv and the pools take bfloat16
 _USUAL_ERRORS = {DType.FLOAT16: 0.01, DType.BFLOAT16: 0.05}
-_PLAIN = EngineConfig(optimize=False)
-_WEBGPU = EngineConfig(device="webgpu")
+_CPU = EngineConfig("onnxruntime")
+_PLAIN = replace(_CPU, optimize=False)
+_WEBGPU = replace(_CPU, device="webgpu")
 _WEBGPU_SECONDS = 60  # for one sample, with the compiling of its shaders
 _BROKEN = 0.1  # an error that no order of summing explains
 _NO_WEBGPU = re.compile(r"took over|shader-?f16|requires f16", re.IGNORECASE)
@@ -54,7 +55,7 @@ class HalfTarget(Target):
         super().__init__(name, options)
         self._half = DType(name)
         self.usual_error = _USUAL_ERRORS[self._half]
-        self.config = EngineConfig()
+        self.config = _CPU
         if options.chip is not None:
             if self._half is DType.BFLOAT16:
                 raise UsageError(f"{option('chip')} does not apply to bfloat16")
@@ -98,13 +99,13 @@ class HalfTarget(Target):
         )
         runtime = f"ONNX Runtime {find_engine('onnxruntime').version()}"
         rounding = f"{runtime}, rounding to {self._half} after each op"
-        rounded = _replayed(as_on_gpu(model), EngineConfig(), rounding, replay)
+        rounded = _replayed(as_on_gpu(model), _CPU, rounding, replay)
         confirmations = [
             self._checked(model),
             replace(rounded, figures={**rounded.figures, **figures}),
         ]
         if self._half is DType.FLOAT16:
-            confirmations.append(_replayed(model, EngineConfig(), f"{runtime} on the CPU", replay))
+            confirmations.append(_replayed(model, _CPU, f"{runtime} on the CPU", replay))
             confirmations.append(self._on_webgpu(model, replay))
         else:
             lacking = "neither its CPU provider nor WebGPU computes in bfloat16"
