@@ -15,7 +15,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-from tensorplan.targets.catalog import find_target
 
 import corpus
 import tensorplan
@@ -27,6 +26,7 @@ from tensorplan.engines.isolated import isolated
 from tensorplan.evaluation.half_precision import as_on_gpu
 from tensorplan.evaluation.metrics import ErrorMeter, largest_error
 from tensorplan.targets.base import TargetOptions
+from tensorplan.targets.catalog import find_target
 
 GIVEN, FRESH = 16, 8
 ONE_THREAD = EngineConfig(threads=1)

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tensorplan.api.models import load, save
     from tensorplan.api.optimization import Optimization, optimize
     from tensorplan.api.partitioning import Partition, partition
+    from tensorplan.api.quantization import Quantized, quantize
     from tensorplan.api.rules import rule
     from tensorplan.api.running import Run, run
     from tensorplan.api.serving import Session
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from tensorplan.report.llm import GenerationCase, MeasuredGeneration
     from tensorplan.report.memory import LibraryFit, PlacedTensor
     from tensorplan.report.plan import CompiledFile
+    from tensorplan.report.quantization import QuantizedLayer
     from tensorplan.report.tuned_plan import TriedCandidate, WideLayer
     from tensorplan.results import (
         Case,
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
         Totals,
     )
     from tensorplan.rewrite import RewriteStep
+    from tensorplan.targets.base import Confirmation, Port
 
 __version__ = "0.1.0"
 __all__ = [
@@ -69,6 +72,7 @@ __all__ = [
     "Comparison",
     "Compilation",
     "CompiledFile",
+    "Confirmation",
     "Coverage",
     "Device",
     "Diff",
@@ -93,7 +97,10 @@ __all__ = [
     "Piece",
     "PlacedTensor",
     "PlanLatency",
+    "Port",
     "Profile",
+    "Quantized",
+    "QuantizedLayer",
     "RewriteStep",
     "Run",
     "Score",
@@ -121,6 +128,7 @@ __all__ = [
     "memory",
     "optimize",
     "partition",
+    "quantize",
     "register_op",
     "rule",
     "run",
@@ -131,6 +139,9 @@ __all__ = [
 _MODULES = {
     "api.analysis": ("Analysis", "analyze"),
     "api.calibrating": ("Profile", "calibrate"),
+    "api.quantization": ("Quantized", "quantize"),
+    "report.quantization": ("QuantizedLayer",),
+    "targets.base": ("Confirmation", "Port"),
     "api.custom": ("register_op",),
     "api.comparison": ("Comparison", "compare"),
     "api.diffs": ("Diff", "diff"),

@@ -16,7 +16,8 @@ from tensorplan.formats.scratch import written
 from tensorplan.quantization import rounding
 from tensorplan.quantization.layers import layers_of
 from tensorplan.quantization.precisions import FOR_SIZE, FOR_SPEED
-from tensorplan.quantization.quantizer import SWITCHES, Quantizer
+from tensorplan.quantization.quantizer import Quantizer
+from tensorplan.quantization.schemes import SWITCHES
 from tensorplan.tuning.activations import observed
 from tests.tuning.models import cnn, mlp, normal, tied
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tensorplan.evaluation.timing import Turns
-from tensorplan.tuning import leaderboard, mixtures
+from tensorplan.tuning import leaderboard, precisions
 
 
 @pytest.fixture(autouse=True)
@@ -16,8 +16,8 @@ def smaller_is_faster(monkeypatch):
         return Turns([[ns(first), *map(ns, others)]] * 3, is_busy=False)
 
     def layer_times(board, candidate, model, owners):
-        return dict.fromkeys(filter(None, owners), 0.1 if candidate.mixture else 0.3)
+        return {layer.op: 0.1 if candidate.mixture else 0.3 for layer in owners if layer}
 
     monkeypatch.setattr(leaderboard, "time_sessions", time_sessions)
-    monkeypatch.setattr(mixtures, "layer_times", layer_times)
+    monkeypatch.setattr(precisions, "layer_times", layer_times)
     monkeypatch.setattr(leaderboard.Leaderboard, "make_room", lambda self: None)  # takes a second

@@ -14,7 +14,7 @@ from tensorplan.engines.isolated import IsolatedSession
 from tensorplan.errors import UsageError
 from tensorplan.evaluation.metrics import relative_distance
 from tensorplan.evaluation.timing import Turns
-from tensorplan.tuning import leaderboard, mixtures
+from tensorplan.tuning import leaderboard, precisions
 from tensorplan.tuning.clock import Clock
 from tests import oracle
 from tests.tuning.models import mlp, normal, with_weights
@@ -185,11 +185,11 @@ def test_bad_arguments(options, message):
 def test_fewer_layers_are_tried_where_all_of_them_are_too_many(monkeypatch):
     """The layers' own errors say that all would fit, but the measurement says otherwise."""
     monkeypatch.setattr(
-        mixtures, "FOR_SPEED", [p for p in mixtures.FOR_SPEED if p.name == "int8 rotated"]
+        precisions, "FOR_SPEED", [p for p in precisions.FOR_SPEED if p.name == "int8 rotated"]
     )
     whole = tensorplan.tune(mlp(), inputs=SAMPLES, max_error=0.5, **QUICK)
     monkeypatch.setattr(
-        mixtures, "layer_noise", lambda _, __, layers, *___: dict.fromkeys(layers, 1e-9)
+        precisions, "layer_noise", lambda _, __, layers, *___: dict.fromkeys(layers, 1e-9)
     )
     part = tensorplan.tune(mlp(), inputs=SAMPLES, max_error=whole.error, **QUICK)
     assert 0 < len(part.to_dict()["layers"]) < len(whole.to_dict()["layers"])

@@ -3,22 +3,16 @@
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from math import inf
 from os import PathLike
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import finalize
-
-import numpy as np
 
 from tensorplan.api.arguments import (
     GivenDims,
     GivenSamples,
     GivenShapes,
     GivenValues,
-    checked_error,
-    checked_keep,
-    guarded_metric,
     pins_of,
     several,
     whole_number,
@@ -33,17 +27,15 @@ from tensorplan.api.raw import (
     with_batches,
 )
 from tensorplan.api.result import Deferred, PagedResult, Transient, result
-from tensorplan.cost.device import is_number
+from tensorplan.api.searches import example_of, require_searchable, search_terms
 from tensorplan.engines.registry import find_engine
-from tensorplan.errors import LimitError, UsageError, blaming, no_such, option
+from tensorplan.errors import LimitError, blaming, no_such, option
 from tensorplan.evaluation.metrics import ROUNDING, Metric
 from tensorplan.evaluation.samples import given_samples, seeded_samples
 from tensorplan.evaluation.scoring import Score
 from tensorplan.evaluation.verdict import Verdict
-from tensorplan.formats.footprint import require_weights
 from tensorplan.ir import Model
 from tensorplan.limits import MAX_THREADS
-from tensorplan.ops.datasets import is_pipeline
 from tensorplan.plans.folder import check_writable, write_folder
 from tensorplan.preprocessing.stored import Preprocessing
 from tensorplan.report.html.tuning import tuning_html
@@ -56,9 +48,8 @@ from tensorplan.report.tuned_plan import (
     wide_layers,
 )
 from tensorplan.report.tuning import tuning_page
-from tensorplan.rewrite.specializing import specialized
 from tensorplan.scratch import discard, new_folder
-from tensorplan.tuning.candidates import Goal, SearchOptions
+from tensorplan.tuning.candidates import Goal
 from tensorplan.tuning.configs import backends_for
 from tensorplan.tuning.search import SearchResult, search
 
@@ -145,19 +136,12 @@ def tune(
     99th percentile. `backends` limits the engines that are tried, and `provider` names a device to
     search on. After `seconds`, or Ctrl-C, the best so far stands. `output` is the plan's folder.
     """
-    max_error, metric = checked_error(max_error), guarded_metric(metric)
-    if not (is_number(seconds) and 0 < seconds < inf):
-        raise UsageError(f"{option('seconds')} must be above 0")
+    terms = search_terms(max_error, keep, metric, seconds, threads, has_inputs=inputs is not None)
     if goal not in (goals := [*Goal, _TAIL]):
         raise no_such("goal", str(goal), goals)
-    if targets := checked_keep(keep):
-        max_error = inf if max_error == ROUNDING and not metric else max_error
-        if inputs is None:
-            raise UsageError(f"{option('keep')} is judged on real samples; give {option('inputs')}")
     clients = _checked_clients(1 if clients is None and goal == _TAIL else clients)
-    threads = None if threads is None else whole_number("threads", threads)
     require_files(inputs)  # before an export, which takes a while
-    original = load_runnable(model, example=_example(inputs))
+    original = load_runnable(model, example=example_of(inputs))
     preprocessing = preprocessing_of(original, processor, ImageOptions(image_size, mean, std))
     pins = replace(pins_of(shapes, dims, values), trust_defaults=False)
     pins = pins.resolved(original.graph.inputs)
@@ -168,14 +152,11 @@ def tune(
     if inputs is not None:
         with progress("reading the samples"):
             given = samples_of(
-                original, inputs, pins, preprocessing=preprocessing, labels=labels, keep=targets
+                original, inputs, pins, preprocessing=preprocessing, labels=labels, keep=terms.keep
             )
     device = None if (provider or "cpu").lower() == "cpu" else provider
     with blaming(original.origin):
-        if is_pipeline(original.graph):
-            raise UsageError("this is a tf.data graph, which `optimize` makes faster")
-        require_weights(original)
-        specialized(original, replace(pins, values={}))  # which refuses sizes that it cannot take
+        require_searchable(original, pins)
         allowed = backends_for(original, None if backends is None else several(backends), device)
         samples = (
             seeded_samples(original, pins)
@@ -187,17 +168,13 @@ def tune(
     folder = new_folder()
     try:
         with blaming(original.origin), progress("tune") as show:
-            options = SearchOptions(
-                Goal.SIZE if goal == Goal.SIZE else Goal.SPEED,
-                max_error,
-                metric,
-                seconds,
-                threads,
-                allowed,
-                device,
-                show,
-                targets,
-                clients,
+            options = replace(
+                terms,
+                goal=Goal.SIZE if goal == Goal.SIZE else Goal.SPEED,
+                backends=allowed,
+                device=device,
+                show=show,
+                clients=clients,
                 is_for_tail=goal == _TAIL,
             )
             found = search(original, pins, samples, options, folder)
@@ -206,7 +183,9 @@ def tune(
         raise
     finalize(found.model.files, discard, folder).atexit = False  # the model reads its weights there
     tuned = replace(found.model, origin=original.origin)
-    tuning = _result(found, _Chosen(tuned, original, max_error, metric, preprocessing), output)
+    tuning = _result(
+        found, _Chosen(tuned, original, terms.max_error, terms.metric, preprocessing), output
+    )
     if output is not None:
         tuning.save(output)
     return tuning
@@ -237,15 +216,3 @@ def _checked_clients(clients: int | None) -> int | None:
     if clients is not None and whole_number("clients", clients) > MAX_THREADS:
         raise LimitError(f"{option('clients')} is past the limit of {MAX_THREADS:,}")
     return None if clients is None else int(clients)
-
-
-def _example(inputs: object) -> Mapping[str, Any] | None:
-    """The first rows of samples that are arrays, for tracing a module."""
-    first = next(iter(inputs), None) if isinstance(inputs, list | tuple) else inputs
-    if not isinstance(first, Mapping):
-        return None
-    return {
-        k: x[:2] if np.ndim(x) else x
-        for k, x in first.items()
-        if isinstance(x, np.ndarray) and k != "labels"
-    }

@@ -21,6 +21,7 @@ _COMMANDS = (
     "llm",
     "optimize",
     "tune",
+    "quantize",
     "compile",
     "partition",
     "extract",

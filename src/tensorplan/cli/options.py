@@ -3,9 +3,10 @@
 import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import tensorplan
@@ -13,6 +14,10 @@ from tensorplan.errors import UsageError
 
 _T = TypeVar("_T")
 _OPEN_DIMS = ("?", "-1", "None")
+_SEARCH_KEYWORDS = (
+    *("output", "max_error", "inputs", "threads", "seconds"),
+    *("processor", "image_size", "mean", "std"),
+)
 
 
 class Result(Protocol):
@@ -84,6 +89,15 @@ def pins(arguments: Namespace) -> dict[str, Any]:
         "values": by_name("--value", arguments.value),
         "ignore_stored_shapes": arguments.ignore_stored_shapes,
     }
+
+
+def search_arguments(arguments: Namespace, own: Sequence[str]) -> dict[str, Any]:
+    """The keyword arguments that `tune` and `quantize` share, and those named in `own`."""
+    keys = (*_SEARCH_KEYWORDS, *own)
+    given = {key: item for key in keys if (item := getattr(arguments, key)) is not None}
+    sizes = {key: pins(arguments)[key] for key in ("shapes", "dims", "values")}
+    model = load_runnable_model(arguments) if arguments.signature else arguments.model
+    return {"model": model, "keep": by_name("--keep", arguments.keep), **given, **sizes}
 
 
 def by_name(flag: str, pairs: list[tuple[str, _T]]) -> dict[str, _T]:
@@ -164,6 +178,15 @@ def add_verify_option(parser: ArgumentParser) -> None:
 def add_max_error_option(parser: ArgumentParser, default: str) -> None:
     summary = f"the error allowed, such as 0.01 or 1%% (default: {default})"
     parser.add_argument("--max-error", metavar="E", type=_share, help=summary)
+
+
+def add_samples_option(parser: ArgumentParser, note: str) -> None:
+    summary = (
+        f"real samples: an .npz file, texts or pairs, or a folder of images or sounds ({note})"
+    )
+    parser.add_argument(
+        "--inputs", metavar="S", type=Path, nargs="+", action="extend", help=summary
+    )
 
 
 def add_preprocessing_options(parser: ArgumentParser) -> None:

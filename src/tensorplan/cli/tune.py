@@ -1,7 +1,6 @@
 """Find the fastest way to run a model on this machine, within an error."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import tensorplan
 from tensorplan.cli.exports import add_html_option, check_html, export_html
@@ -10,16 +9,12 @@ from tensorplan.cli.options import (
     add_max_error_option,
     add_model_options,
     add_preprocessing_options,
-    by_name,
-    load_runnable_model,
-    pins,
+    add_samples_option,
     print_result,
+    search_arguments,
 )
 
-_KEYWORDS = (
-    *("output", "max_error", "inputs", "goal", "clients", "threads", "seconds", "backends"),
-    *("provider", "processor", "image_size", "mean", "std"),
-)
+_KEYWORDS = ("goal", "clients", "backends", "provider")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,15 +22,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="for the plan")
     add_max_error_option(parser, "rounding only")
     add_keep_option(parser)
-    parser.add_argument(
-        "--inputs",
-        metavar="S",
-        type=Path,
-        nargs="+",
-        action="extend",
-        help="real samples: an .npz file, texts or pairs, or a folder of images or sounds "
-        "(default: seeded ones)",
-    )
+    add_samples_option(parser, "default: seeded ones")
     parser.add_argument(
         "--goal",
         choices=["speed", "size", "tail"],
@@ -59,13 +46,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    given = {key: item for key in _KEYWORDS if (item := getattr(arguments, key)) is not None}
-    given["keep"] = by_name("--keep", arguments.keep)
-    sizes = {key: pins(arguments)[key] for key in ("shapes", "dims", "values")}
     check_html(arguments.html)
-    tuning = tensorplan.tune(
-        load_runnable_model(arguments) if arguments.signature else arguments.model, **given, **sizes
-    )
+    tuning = tensorplan.tune(**search_arguments(arguments, _KEYWORDS))
     export_html(tuning, arguments.html)
     print_result(tuning, arguments)
     return 0

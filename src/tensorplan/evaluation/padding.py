@@ -30,6 +30,23 @@ def token_masks(model: Model | None, feeds: Tensors, outputs: Tensors) -> dict[s
     return {key: mask.astype(bool) for key, y in outputs.items() if follows_tokens(key, y)}
 
 
+def length_extremes(sample: Tensors) -> list[Tensors]:
+    """A padded text as it would be with two tokens, and with no padding. Empty for other samples.
+
+    Ranges are fitted to these too, as a mask or a sum over tokens must fit at any length.
+    """
+    name = next(filter(_MASK.search, sample), "")
+    mask = np.asarray(sample.get(name, ()))
+    if mask.ndim != 2 or not np.isin(mask, (0, 1)).all() or not mask[0].any():
+        return []
+    tokens = np.resize(np.flatnonzero(mask[0]), mask.shape[1])
+    full = {
+        key: np.tile(x[:1, tokens], (len(x), 1)) if np.shape(x) == mask.shape else x
+        for key, x in sample.items()
+    }
+    return [full, full | {name: full[name] * (np.arange(mask.shape[1]) < 2).astype(mask.dtype)}]
+
+
 def blanked(output: Array, mask: Array) -> Array:
     """Floats keep their shape, with zeros for the padding. Other types lose the padding."""
     if output.shape[:2] != mask.shape or mask.all():

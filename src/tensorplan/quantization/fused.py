@@ -20,7 +20,6 @@ from tensorplan.quantization.layers import Layer
 from tensorplan.quantization.qdq import dequantized, through_integers
 
 _LARGEST_ROTATION, _SMALLEST_ROTATION = 128, 16
-_FEWEST_EXAMPLES = 64
 _GPTQ_RATE = 8e10
 _MIDDLE = np.array(128, np.uint8)
 
@@ -85,7 +84,7 @@ def _rounded(
     key = layer.x, layer.kind, len(matrix)
     if build.rounded.get("feedback", (None,))[0] != key:
         examples = rows()
-        is_enough = examples is not None and len(examples) >= _FEWEST_EXAMPLES
+        is_enough = examples is not None and len(examples) >= rounding.FEWEST_EXAMPLES
         build.rounded["feedback"] = (
             key,
             rounding.feedback_of(examples) if examples is not None and is_enough else None,

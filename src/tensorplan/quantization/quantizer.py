@@ -13,13 +13,13 @@ from tensorplan.ir import BodyRef, Cloner, DType, Fact, Graph, Model, NativeOp, 
 from tensorplan.quantization.builder import LayerBuilder
 from tensorplan.quantization.layers import Layer
 from tensorplan.quantization.precisions import Precision, as_it_is, limits_of, quantized
+from tensorplan.quantization.schemes import SWITCHES
 from tensorplan.quantization.statistics import Observed
 from tensorplan.rewrite.naming import make_names_unique
 
 Mixture: TypeAlias = Mapping[Layer, Precision]
 """Layers that it leaves out stay as they are."""
 
-SWITCHES = "tuned_switches"
 _ON_INTEGERS = ("Add", "Mul", "Relu", "Clip", "Concat", "MaxPool", "GlobalAveragePool")
 
 

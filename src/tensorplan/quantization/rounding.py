@@ -10,6 +10,7 @@ _PAIR_LIMIT = 128  # 255 times this still fits in int16
 _MOST_SCALING = 30  # a channel that was quiet on the samples may not be on other inputs
 _DAMPING = 0.1  # of the inputs' mean variance: a few samples show their covariance only roughly
 _BLOCK = 32
+FEWEST_EXAMPLES = 64  # from which GPTQ takes a covariance
 
 
 def balance(inputs: Array, weights: Array) -> Array:
@@ -30,13 +31,13 @@ def feedback_of(rows: Array) -> Array:
     return np.asarray(factor / factor.diagonal())
 
 
-def with_feedback(matrix: Array, feedback: Array) -> tuple[Array, Array]:
+def with_feedback(matrix: Array, feedback: Array, least: Array | float = 0) -> tuple[Array, Array]:
     """As `by_channel` for [inputs, outputs], but each input's weights make up for the errors of
     those that were rounded before, as far as the inputs move together.
 
     This is GPTQ (Frantar et al., 2023), in the form that needs no inverse (Chee et al., 2023).
     """
-    scales = np.maximum(abs(matrix).max(0) / 127, _TINY)
+    scales = np.maximum(abs(matrix).max(0) / 127, np.maximum(least, _TINY, dtype=np.float32))
     exact = np.ascontiguousarray(matrix / scales)
     wanted, slips = exact.copy(), np.empty_like(exact)
 

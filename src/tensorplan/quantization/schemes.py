@@ -9,6 +9,7 @@ from tensorplan.ir import Model, Node
 Precisions: TypeAlias = Mapping[Node, str]
 """A precision for some layers. Those that it leaves out have the scheme's widest."""
 
+FLOAT32 = "float32"  # any scheme can leave a layer so, to show what the others add
 SWITCHES = "tuned_switches"
 
 
@@ -35,6 +36,10 @@ class Scheme(ABC):
     def widest_of(self, layer: Node) -> str:
         """The precision that the layer has if it is given none."""
         return self.widest
+
+    def completed(self, precisions: Precisions) -> Precisions:
+        """With the further layers that can then be narrow at no cost in error."""
+        return precisions
 
     def switchable(self, layers: Sequence[Node], precision: str) -> Model | None:
         """With one more input, `SWITCHES`, which has a boolean for each of these layers. A layer

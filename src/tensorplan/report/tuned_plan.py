@@ -16,7 +16,6 @@ from tensorplan.preprocessing.stored import Preprocessing
 from tensorplan.report.documents import Json, as_json, document
 from tensorplan.tuning.candidates import Candidate
 from tensorplan.tuning.leaderboard import Leaderboard
-from tensorplan.tuning.mixtures import float_layers
 from tensorplan.tuning.search import SearchResult
 
 
@@ -98,8 +97,8 @@ def wide_layers(result: SearchResult) -> list[WideLayer]:
     speed = mixer.base.speedup or 1
     shares = {layer: min(time * speed, 1) for layer, time in mixer.times.items()}
     found = [
-        WideLayer(layer.op.label, layer.op.op, reason, _finite(error), shares.get(layer))
-        for layer, reason, error in float_layers(mixer, result.board.leader.mixture)
+        WideLayer(layer.label, layer.op, reason, _finite(error), shares.get(layer))
+        for layer, reason, error in mixer.wide_layers(result.board.leader.mixture)
     ]
     return sorted(found, key=lambda layer: (-(layer.time_share or 0), -(layer.error or 0)))
 
@@ -157,7 +156,7 @@ def tuning_document(
         processor=processor_name(),
         **plan_fields(inputs, graph.outputs, [(piece, leader.engine)]),
         **preprocessing_fields(preprocessing),
-        layers={layer.op.label: precision.name for layer, precision in leader.mixture.items()},
+        layers={layer.label: precision for layer, precision in leader.mixture.items()},
         wide_layers=list(map(as_json, wide_layers(result))),
         candidates=list(map(as_json, tried_candidates(board))),
     )

@@ -1,11 +1,11 @@
 """What `quantize` asks of a target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
-from tensorplan.engines.base import Tensors
+from tensorplan.engines.base import Executable, Tensors
 from tensorplan.engines.config import EngineConfig
 from tensorplan.inference import Pins
 from tensorplan.ir import Model
@@ -14,10 +14,10 @@ from tensorplan.quantization.schemes import Scheme
 
 @dataclass(frozen=True)
 class Confirmation:
-    """What a real compiler, simulator or runtime made of the file. If one fails, none is written."""
+    """What a real compiler or runtime made of the file. If one fails, nothing is written."""
 
     by: str  # its name and version
-    status: Literal["passed", "failed", "skipped"]
+    status: Literal["passed", "differs", "failed", "skipped"]  # one that differs is a warning
     finding: str  # a phrase, such as "it puts all 54 ops on the NPU"
     figures: Mapping[str, float] = field(default_factory=dict)  # with units in their names
 
@@ -42,7 +42,7 @@ class Finished(NamedTuple):
 
 
 class Replay(Protocol):
-    def __call__(self, by: str, run: Callable[[Tensors], Tensors]) -> Confirmation:
+    def __call__(self, by: str, run: Executable) -> Confirmation:
         """Runs held-out samples on another runtime, as many as there is time for, and holds it to
         the error that the search measured. `run` takes and gives what the original does."""
 
@@ -61,6 +61,7 @@ class Target(ABC):
     options_taken: ClassVar[tuple[str, ...]] = ()  # the fields of `TargetOptions` that it reads
     is_timed: ClassVar[bool] = False  # it runs here, so candidates are timed in place of costed
     needs_samples: ClassVar[bool] = True  # as real inputs would overrun ranges fitted to noise
+    needs_static_shapes: ClassVar[bool] = True  # open dims are then pinned to the samples' sizes
     usual_error: float  # allowed where the user gives neither an error nor a metric
     config: EngineConfig  # on which candidates are run here
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -14,7 +15,15 @@ from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession, isolated, run_here
 from tensorplan.ir import Array, Model, Value
 from tensorplan.quantization.layers import Layer
-from tensorplan.quantization.statistics import Observed, merged
+from tensorplan.quantization.statistics import (
+    LARGEST,
+    MASKED,
+    Observed,
+    Observer,
+    Watch,
+    counted,
+    merged,
+)
 
 _EXAMPLES_PER_TERM, _MOST_EXAMPLES = 8, 2048
 
@@ -29,40 +38,61 @@ def observed(
 ) -> dict[Value, Observed]:
     """A tensor that is empty or not finite on every sample is left out."""
     axes: dict[Value, int] = {}
-    taps: dict[str, tuple[int, ...]] = {}  # of the window that examples are taken in
+    taps: dict[Value, tuple[int, ...]] = {}
     for layer in layers:
         if with_examples and layer.kind != "table" and not layer.is_depthwise:
-            taps[layer.x.name] = max(taps.get(layer.x.name, ()), layer.weights().shape[2:])
+            taps[layer.x] = max(taps.get(layer.x, ()), layer.weights().shape[2:])
         if layer.kind == "conv":
             axes |= {value: 1 for value in (layer.x, layer.y) if value not in axes}
         elif layer.kind == "matmul":
             axes[layer.x] = -1
-    with isolated(exposing(model, axes), EngineConfig(threads=threads)) as session:
+    watches = {value: Watch(axis, taps.get(value)) for value, axis in axes.items()}
+    return watched(model, watches, samples, threads)
+
+
+def observer(samples: Sequence[Tensors], threads: int | None = None) -> Observer:
+    return partial(watched, samples=samples, threads=threads)
+
+
+def watched(
+    model: Model, watches: Mapping[Value, Watch], samples: Sequence[Tensors], threads: int | None
+) -> dict[Value, Observed]:
+    """Of any tensors of the main graph."""
+    if not watches:
+        return {}
+    with isolated(exposing(model, watches), EngineConfig(threads=threads)) as session:
         model.files.release_pages()
-        found = session.in_child(
-            _observe, {v.name: axis for v, axis in axes.items()}, taps, samples
-        )
-    return {value: found[value.name] for value in axes if value.name in found}
+        found = session.in_child(_observe, {v.name: w for v, w in watches.items()}, samples)
+    return {value: found[value.name] for value in watches if value.name in found}
 
 
 def _observe(
-    session: IsolatedSession,
-    axes: Mapping[str, int],
-    taps: Mapping[str, tuple[int, ...]],
-    samples: Sequence[Tensors],
+    session: IsolatedSession, watches: Mapping[str, Watch], samples: Sequence[Tensors]
 ) -> dict[str, Observed]:
     parts: defaultdict[str, list[Observed]] = defaultdict(list)
     for feeds in samples:
         for name, x in run_here(session, feeds).items():
-            if x.size and np.isfinite(x).all():
-                others = tuple(np.delete(np.arange(x.ndim), axes[name]))
-                ends, rows = (x.min(others), x.max(others)), x.size // x.shape[axes[name]]
-                seen = Observed(x.mean(others), *ends, rows, x.std(others))
-                if name in taps:
-                    last = np.moveaxis(x, axes[name], -1)
-                    seen = seen._replace(examples=_examples(last, taps[name], len(samples)))
+            if x.size and (seen := _seen(np.atleast_1d(x), watches[name], len(samples))):
                 parts[name].append(seen)
-    return {name: merged(seen) for name, seen in parts.items()}
+    return {name: merged(parts.pop(name)) for name in [*parts]}
+
+
+def _seen(x: Array, watch: Watch, samples: int) -> Observed | None:
+    others = tuple(np.delete(np.arange(x.ndim), watch.axis))
+    low, high = x.min(others), x.max(others)
+    if watch.counts and not -LARGEST <= low.min() <= high.max() <= LARGEST:
+        x = np.nan_to_num(x).clip(-LARGEST, LARGEST)
+        low, high = x.min(others), x.max(others)
+    if not np.isfinite([low, high]).all():
+        return None
+    seen = Observed(x.mean(others), low, high, x.size // len(low), x.std(others))
+    if watch.taps is not None:
+        last = np.moveaxis(x, watch.axis, -1)
+        seen = seen._replace(examples=_examples(last, watch.taps, samples))
+    if watch.is_scores:
+        peaks = x.max(watch.axis)
+        seen = seen._replace(least_peak=float(peaks.min(where=peaks > MASKED, initial=LARGEST)))
+    return seen._replace(counts=counted(x).astype(np.float32)) if watch.counts else seen
 
 
 def _examples(x: Array, taps: tuple[int, ...], samples: int) -> Array | None:

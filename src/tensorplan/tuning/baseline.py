@@ -31,6 +31,7 @@ from tensorplan.tuning.clock import Clock
 _SHARE_FOR_ERRORS = 1 / 100  # of the search's time, for one candidate on one kind of sample
 _SHARE_FOR_THE_ORIGINAL = 1 / 3  # past which it runs on no more samples
 _FEWEST_SAMPLES, _MOST_SAMPLES = (6, 18), 64  # fitted to, and held out
+_FEWEST_FOR_RANGES = 24
 _SHARE_FOR_TARGETS = 1 / 8  # of the search's time, for the original on the held-out samples
 _MOST_FOR_TARGETS = 512  # held-out samples, or 8 times those that are needed
 _SHARE_FOR_TRAFFIC = 1 / 600  # of the search's time, for the original on the timed requests
@@ -156,6 +157,8 @@ def _affordable(samples: Samples, scorer: Scorer, options: SearchOptions, run_s:
     fitted, held_out = (
         min(max(int(runs * _SHARE_FOR_ERRORS), n), _MOST_SAMPLES) for n in _FEWEST_SAMPLES
     )
+    if options.must_quantize:  # every tensor's range is fitted, and a few samples show too little
+        fitted = max(fitted, _FEWEST_FOR_RANGES)
     if not options.keep:
         return samples.at_most(fitted, held_out)
     if (spare := samples.given - (needed := scorer.fewest_samples)) < FEW:

@@ -114,7 +114,7 @@ class Leaderboard:
             yield path, loaded
         finally:
             users = [candidate for candidate in self.candidates if candidate.path == path]
-            least = (self.leader.speedup or 1) * _KEPT_SHARE
+            least = 0 if self.leader is self.original else (self.leader.speedup or 1) * _KEPT_SHARE
             if path != self.leader.path and not any(
                 self._beats_original(c) and (c.speedup or 0) > least for c in users
             ):
@@ -136,15 +136,35 @@ class Leaderboard:
         try:
             with self._noting_failure(candidate):
                 self.judge.look_at(candidate, session)
-                if always_timed or self.judge.is_within(candidate):
+                if self._is_timed and (always_timed or self.judge.is_within(candidate)):
                     self._time([candidate], is_final=False)
             self.candidates.append(candidate)
-            self._choose()
+            if self._is_timed:
+                self.choose()
+            else:
+                self._reserve_time(candidate, monotonic() - start)
         finally:
             session.close()
         clock.longest_s = max(clock.longest_s, monotonic() - start)
 
+    @property
+    def _is_timed(self) -> bool:
+        return self.options.goal is not Goal.COST
+
+    def _reserve_time(self, candidate: Candidate, seconds: float) -> None:
+        """Estimated speeds are known at once, so only the best need run on the held-out samples."""
+        if candidate.samples == len(self.baseline.fitted):
+            self.clock.reserved_s = seconds / candidate.samples * len(self.baseline.held_out)
+
     def confirm(self) -> None:
+        """Ends the search."""
+        if self._is_timed:
+            self._time_finalists()
+        else:
+            self.choose()
+        self._describe_leader()
+
+    def _time_finalists(self) -> None:
         """Times the best again, side by side. The fastest of many timings is partly luck."""
         self.clock.show("timing the result against the original")
         retimed: set[Candidate] = set()
@@ -157,8 +177,7 @@ class Leaderboard:
             with self._noting_failure(leader):
                 self._time(finalists, is_final=True)
             retimed.update([leader, *finalists])
-            self._choose()
-        self._describe_leader()
+            self.choose()
 
     def _describe_leader(self) -> None:
         """Measures what only the report needs."""
@@ -189,29 +208,35 @@ class Leaderboard:
         with self._noting_failure(candidate):
             self.judge.validate(candidate, self._sessions[candidate], self.loaded(candidate))
 
-    def _choose(self) -> None:
-        """The leader is the best that passes on all samples. Only would-be leaders run on all."""
-        for candidate in self._ranked():
+    def choose(self) -> bool:
+        """The leader is the best that passes on all samples. Only would-be leaders run on all.
+
+        Gives whether the best candidate passed.
+        """
+        for candidate in (ranked := self._ranked()):
             if not candidate.is_held_out:
                 self._validate(candidate)
                 self._sessions[candidate].close()
             if self.judge.is_within(candidate):
                 self.leader = candidate
                 self.clock.best = f" (best so far: {candidate.speedup:.2f}x)"
-                return
+                return candidate is ranked[0]
         self.leader, self.clock.best = self.original, ""
+        return not ranked
 
     def _ranked(self) -> list[Candidate]:
         """Those that may replace the original, the best first."""
         able = [c for c in self.candidates if c.path and self._beats_original(c)]
-        if self.options.goal is Goal.SPEED:
-            return sorted(able, key=lambda c: -(c.speedup or 0))
-        return sorted(able, key=lambda c: c.file_bytes or inf)
+        if self.options.goal is Goal.SIZE:
+            return sorted(able, key=lambda c: c.file_bytes or inf)
+        return sorted(able, key=lambda c: -(c.speedup or 0))
 
     def _beats_original(self, candidate: Candidate) -> bool:
         speedup, noise = candidate.speedup or 0, candidate.standard_error
         if not self.judge.is_within(candidate):
             return False
+        if self.options.must_quantize:
+            return candidate.is_lossy
         if self.options.goal is Goal.SPEED:
             return speedup > max(MARGIN, 1 + noise)
         is_smaller = (candidate.file_bytes or inf) < (self.original.file_bytes or inf)

@@ -1,6 +1,6 @@
 """The search as a whole: graph variants on engines, then precisions, then threads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -21,6 +21,7 @@ from tensorplan.tuning.clock import OutOfTime
 from tensorplan.tuning.configs import other_threads
 from tensorplan.tuning.leaderboard import MARGIN, ORIGINAL, Leaderboard
 from tensorplan.tuning.mixtures import Mixer
+from tensorplan.tuning.precisions import EngineMixer
 from tensorplan.tuning.variants import OLDEST_QUANTIZED_OPSET, opset_of, variants_of
 
 _SHARE_FOR_VARIANTS = 0.12  # of the time, past which each engine gets only its likeliest candidates
@@ -53,16 +54,33 @@ class SearchResult:
 def search(
     model: Model, pins: Pins, samples: Samples, options: SearchOptions, folder: Path
 ) -> SearchResult:
-    """`folder` gets the candidates' files. Once the original has run, Ctrl-C ends it early."""
+    """For the best way to run a model on this machine."""
+    return explored(model, samples, options, folder, lambda board: _Search(board, pins).run())
+
+
+def explored(
+    model: Model,
+    samples: Samples,
+    options: SearchOptions,
+    folder: Path,
+    explore: Callable[[Leaderboard], Iterable[Mixer]],
+) -> SearchResult:
+    """`explore` enters candidates on the board, and yields each mixer before it uses it.
+
+    `folder` gets the candidates' files. Once the original has run, Ctrl-C ends the search early.
+    """
     backend = options.backends[0] if options.device else own_backend(model)
     threads = options.threads or find_engine(backend).default_threads()
-    ending = "done"
+    ending, mixers = "done", list[Mixer]()
     try:
         engine = EngineConfig(backend, threads, options.device)
-        state = _Search(board := Leaderboard(model, engine, samples, options, folder), pins)
+        board = Leaderboard(model, engine, samples, options, folder)
         try:
             try:
-                state.run()
+                if board.baseline.is_repeatable and not board.baseline.is_complete:
+                    raise OutOfTime
+                for mixer in explore(board) if board.baseline.is_repeatable else ():
+                    mixers.append(mixer)  # one by one, as an exception may end the search
             except OutOfTime:
                 ending = "out of time"
             board.confirm()
@@ -71,29 +89,26 @@ def search(
     finally:
         end_child()
     leader = board.leader
-    mixers = sorted(state.mixers, key=lambda m: not leader.mixture.keys() & m.options.keys())
-    mixer = next((m for m in mixers if leader.mixture.keys() <= {*m.layers}), None)
-    return SearchResult(board, board.loaded(leader), mixer, ending, board.clock.spent_s)
+    mixers.sort(key=lambda m: not leader.mixture.keys() & m.options.keys())
+    mixers.sort(key=lambda m: (m.base.variant, m.base.engine) != (leader.variant, leader.engine))
+    found = next((m for m in mixers if leader.mixture.keys() <= {*m.layers}), None)
+    return SearchResult(board, board.loaded(leader), found, ending, board.clock.spent_s)
 
 
 class _Search:
     def __init__(self, board: Leaderboard, pins: Pins) -> None:
-        self.mixers: list[Mixer] = []
         self._board, self._pins, self._options = board, pins, board.options
         self._is_for_speed = board.options.goal is Goal.SPEED
         self._backends = board.options.backends[: None if self._is_for_speed else 1]
 
-    def run(self) -> None:
+    def run(self) -> Iterator[Mixer]:
         board, options = self._board, self._options
-        if not board.baseline.is_repeatable:
-            return
-        if not board.baseline.is_complete:
-            raise OutOfTime
         variants = list(self._variants())
         names = self._backends[::-1]  # the format's own runtime is seldom the fastest
         starts = [start for name in names if (start := self._best_start(name, variants))]
         if board.judge.allows_loss and not (options.device and self._is_for_speed):
-            self._try_precisions([s for s in starts if opset_of(s.model) >= OLDEST_QUANTIZED_OPSET])
+            able = [start for start in starts if opset_of(start.model) >= OLDEST_QUANTIZED_OPSET]
+            yield from self._try_precisions(able)
         if self._is_for_speed and not (options.threads or options.device):
             leader = board.leader
             for engine in other_threads(leader.engine, usable_cores()):
@@ -163,17 +178,13 @@ class _Search:
             return True
         return self._board.judge.allows_loss and clock.spent_s > clock.seconds * _SHARE_FOR_VARIANTS
 
-    def _try_precisions(self, starts: Sequence[_Start]) -> None:
+    def _try_precisions(self, starts: Sequence[_Start]) -> Iterator[Mixer]:
         """Engine by engine, from the fastest, for as long as one may still take the lead."""
-        for start in sorted(starts, key=lambda start: -(start.candidate.speedup or 0)):
-            mixer = Mixer(self._board, *start)
-            if (
-                self._is_for_speed
-                and self.mixers
-                and mixer.ceiling < (self._board.leader.speedup or 1)
-            ):
+        for at, start in enumerate(sorted(starts, key=lambda s: -(s.candidate.speedup or 0))):
+            mixer = EngineMixer(self._board, *start)
+            if self._is_for_speed and at and mixer.ceiling < (self._board.leader.speedup or 1):
                 continue
-            self.mixers.append(mixer)
+            yield mixer
             with suppress(RunError):
                 mixer.try_uniform()
             mixer.try_mixtures()

@@ -1,9 +1,12 @@
 """What each precision gains in each layer, and what it costs in error, both by measurement."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from math import ceil
 from statistics import fmean
+from time import monotonic
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,22 +15,29 @@ from tensorplan.cost.timing import MeasuredKernel
 from tensorplan.engines.base import Tensors
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession
+from tensorplan.errors import holding_warnings
 from tensorplan.evaluation.metrics import largest_error
 from tensorplan.evaluation.profiles import measured_kernels
-from tensorplan.ir import Model
+from tensorplan.evaluation.reference import Sample
+from tensorplan.ir import Model, Node
 from tensorplan.quantization.layers import Layer
-from tensorplan.quantization.precisions import Precision
-from tensorplan.quantization.quantizer import SWITCHES, Quantizer
+from tensorplan.quantization.schemes import SWITCHES
 from tensorplan.tuning.candidates import Candidate
 from tensorplan.tuning.leaderboard import Leaderboard
 
 _PROFILED_RUNS = 3
 _MOST_SAMPLES = 6
+_SLOWDOWN = 2  # of a trial's run, against the original's
+_FEWEST_GROUPS = 4
+_TINY = 1e-30
+
+Trial: TypeAlias = Callable[[Sequence[Node], Sequence[Sample]], list[Tensors]]
+"""The outputs on some samples, with only some layers quantized."""
 
 
 def layer_times(
     board: Leaderboard, candidate: Candidate, model: Model, owners: Sequence[Layer | None]
-) -> dict[Layer, float]:
+) -> dict[Node, float]:
     """Each layer's time, as a share of the original's. `owners` has the layer of each node."""
     board.clock.announce(f"profiling {candidate.variant} on {candidate.engine}")
     board.make_room()
@@ -35,11 +45,11 @@ def layer_times(
     kernels = IsolatedSession.of(model, candidate.path, candidate.engine).in_child(
         _profile, board.baseline.fitted[0].feeds, board.original_ns / (candidate.speedup or 1)
     )
-    times: defaultdict[Layer, float] = defaultdict(float)
+    times: defaultdict[Node, float] = defaultdict(float)
     for positions, ns in kernels:
         layers = {layer for position in positions if (layer := owners[position])}
         for layer in layers:
-            times[layer] += ns / len(layers) / board.original_ns
+            times[layer.op] += ns / len(layers) / board.original_ns
     return times
 
 
@@ -52,35 +62,73 @@ def _profile(session: IsolatedSession, feeds: Tensors, ns: float) -> list[tuple[
     return [([positions[node] for node in kernel.nodes], kernel.ns) for kernel in kernels]
 
 
-def layer_noise(
+@contextmanager
+def switched(board: Leaderboard, model: Model, layers: Sequence[Node]) -> Iterator[Trial]:
+    """Trials on a model that has a switch for each of these layers."""
+
+    def trial(group: Sequence[Node], samples: Sequence[Sample]) -> list[Tensors]:
+        on = set(group)
+        switches = {SWITCHES: np.array([layer in on for layer in layers])}
+        return [session({**sample.feeds, **switches}) for sample in samples]
+
+    board.make_room()
+    config = EngineConfig(threads=board.original.engine.threads)
+    with _session(board, model, config) as session:
+        del model  # its weights
+        yield trial
+
+
+def written(
     board: Leaderboard,
-    quantizer: Quantizer,
-    layers: list[Layer],
-    precision: Precision,
-    seconds: float,
-) -> dict[Layer, float]:
+    model_of: Callable[[Sequence[Node]], Model],
+    config: EngineConfig,
+    group: Sequence[Node],
+    samples: Sequence[Sample],
+) -> list[Tensors]:
+    """A trial for which a model is written."""
+    with _session(board, model_of(group), config) as session:
+        return [session(sample.feeds) for sample in samples]
+
+
+@contextmanager
+def _session(board: Leaderboard, model: Model, config: EngineConfig) -> Iterator[IsolatedSession]:
+    with board.passing(model) as (path, model):
+        session = IsolatedSession.of(model, path, config)
+        with closing(session), holding_warnings():
+            yield session.opened()
+
+
+def layer_noise(
+    board: Leaderboard, trial: Trial, expected: Mapping[Node, float], precision: str, seconds: float
+) -> dict[Node, float]:
     """The square of the error at the outputs, with that layer alone quantized.
 
-    Where there is no time to run each layer alone, neighbours are run together and share it.
+    Where there is no time to try each layer alone, neighbours are tried together, and share the
+    noise as `expected` says. Half of the time then goes to splitting the noisiest groups.
     """
-    runs = max(seconds / board.baseline.run_s, 1)
-    size = ceil(len(layers) / runs)
-    samples = board.baseline.fitted[: min(max(int(runs / len(layers)), 1), _MOST_SAMPLES)]
-    noise: dict[Layer, float] = {}
-    board.make_room()
-    with board.passing(quantizer.switchable(layers, precision)) as (path, model):
-        session = IsolatedSession.of(
-            model, path, EngineConfig(threads=board.original.engine.threads)
-        )
-        try:
-            for start in range(0, len(layers), size):
-                board.clock.announce(f"{precision.name} in layer {start + 1} of {len(layers)}")
-                switches = {SWITCHES: np.arange(len(layers)) // size == start // size}
-                outputs = (session({**sample.feeds, **switches}) for sample in samples)
-                measured = map(board.baseline.checker.distance, samples, outputs)
-                errors = [largest_error([error])[0] for error in measured]
-                group = layers[start : start + size]
-                noise |= dict.fromkeys(group, fmean(error**2 for error in errors) / len(group))
-        finally:
-            session.close()
-    return noise
+    layers, baseline, end = [*expected], board.baseline, monotonic() + seconds
+    runs = seconds / baseline.run_s / _SLOWDOWN
+    samples = baseline.fitted[: min(max(int(runs / max(len(layers), 1)), 1), _MOST_SAMPLES)]
+    groups: dict[tuple[Node, ...], float] = {}
+
+    def measure(group: Sequence[Node]) -> None:
+        board.clock.announce(f"{precision} in layer {layers.index(group[0]) + 1} of {len(layers)}")
+        errors = map(baseline.checker.distance, samples, trial(group, samples))
+        groups[tuple(group)] = fmean(largest_error([error])[0] ** 2 for error in errors)
+
+    done, size, start = 0, 1, monotonic()
+    while done < len(layers):
+        trials_left = (end - monotonic()) / max(monotonic() - start, _TINY) * len(groups)
+        if groups and size == 1 and trials_left < len(layers) - done:
+            size = ceil((len(layers) - done) / max(trials_left / 2, _FEWEST_GROUPS))
+        measure(layers[done : done + size])
+        done += size
+    while monotonic() < end and (shared := [group for group in groups if group[1:]]):
+        del groups[worst := max(shared, key=groups.__getitem__)]
+        measure(worst[: len(worst) // 2])
+        measure(worst[len(worst) // 2 :])
+    found: dict[Node, float] = {}
+    for group, noise in groups.items():
+        whole = sum(expected[layer] + _TINY for layer in group)
+        found |= {layer: noise * ((expected[layer] + _TINY) / whole) for layer in group}
+    return {layer: found[layer] for layer in layers}

@@ -85,7 +85,7 @@ def fuse_activations(rewriter: Rewriter, match: Match[Elementwise]) -> Replaceme
     return rewriter.build(spec, *inner.operands)
 
 
-class _Affine(NamedTuple):
+class Affine(NamedTuple):
     """x * scale + shift. Both are float64, and broadcast against x."""
 
     x: Operand
@@ -97,7 +97,7 @@ class _Affine(NamedTuple):
 def fold_scale_and_bias(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Folds batch norm, and constant scales and shifts, into the weights and bias before them."""
     dtype = match.result.dtype
-    if not (dtype.is_float and dtype.is_native and (affine := _affine(rewriter, match))):
+    if not (dtype.is_float and dtype.is_native and (affine := affine_of(rewriter, match))):
         return None
     x, moves = affine.x, list[Match[Op]]()
     while affine.scale.size == affine.shift.size == 1 and len(moves) < _MAX_MOVES:
@@ -105,7 +105,7 @@ def fold_scale_and_bias(rewriter: Rewriter, match: Match[Op]) -> Replacement:
             break
         x = move.x
         moves.append(move)
-        affine = _Affine(x, affine.scale.reshape(()), affine.shift.reshape(()))
+        affine = Affine(x, affine.scale.reshape(()), affine.shift.reshape(()))
     result = _folded(rewriter, affine, is_norm=isinstance(match.spec, BatchNorm))
     for moved in reversed(moves):
         result = rewriter.rewired(moved, moved.x, result)
@@ -114,7 +114,7 @@ def fold_scale_and_bias(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     return rewriter.build(Elementwise(activation), result) if activation else result
 
 
-def _affine(rewriter: Rewriter, match: Match[Op]) -> _Affine | None:
+def affine_of(rewriter: Rewriter, match: Match[Op]) -> Affine | None:
     spec, one, zero = match.spec, np.array(1.0), np.array(0.0)
     if isinstance(spec, BatchNorm):
         arrays = [
@@ -123,10 +123,10 @@ def _affine(rewriter: Rewriter, match: Match[Op]) -> _Affine | None:
         rank = match.result.rank
         if spec.training or len(arrays) < 4 or not rank or rank < 2:
             return None
-        return _Affine(match.x, *spec.as_affine(arrays, rank))
+        return Affine(match.x, *spec.as_affine(arrays, rank))
     assert isinstance(spec, Elementwise)
     if spec.function == "neg":
-        return _Affine(match.x, -one, zero)
+        return Affine(match.x, -one, zero)
     if spec.function not in ("add", "sub", "mul", "div") or len(match.operands) != 2:
         return None
     for place in (1, 0):
@@ -138,22 +138,22 @@ def _affine(rewriter: Rewriter, match: Match[Op]) -> _Affine | None:
         number = array.astype(np.float64)
         match spec.function, place:
             case "mul", _:
-                return _Affine(x, number, zero)
+                return Affine(x, number, zero)
             case "div", 1 if number.all():
-                return _Affine(x, 1 / number, zero)
+                return Affine(x, 1 / number, zero)
             case "add" | "sub", _ if np.abs(number).max(initial=0) <= _MAX_SHIFT:
                 if spec.function == "add":
-                    return _Affine(x, one, number)
-                return _Affine(x, one, -number) if place else _Affine(x, -one, number)
+                    return Affine(x, one, number)
+                return Affine(x, one, -number) if place else Affine(x, -one, number)
     return None
 
 
-def _folded(rewriter: Rewriter, affine: _Affine, is_norm: bool) -> Value:
+def _folded(rewriter: Rewriter, affine: Affine, is_norm: bool) -> Value:
     """The layer that gives `affine.x`, with the scale and the shift in it."""
     x, outer_bias = affine.x, np.array(0.0)
     # Where a format's op has no bias, the bias is the next node.
     total = rewriter.function(x, "add")
-    if biased := total and _affine(rewriter, total):
+    if biased := total and affine_of(rewriter, total):
         x, outer_bias = biased.x, biased.shift
     layer = rewriter.source(x, Op, sole=True)
     if layer is None or not isinstance(layer.spec, Convolution | MatMul | LayerNorm):
