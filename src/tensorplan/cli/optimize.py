@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from pathlib import Path
 
 import tensorplan
@@ -14,6 +15,7 @@ from tensorplan.cli.options import (
     print_result,
 )
 from tensorplan.errors import UsageError, blaming, printable
+from tensorplan.heap import gc_paused
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -55,6 +57,12 @@ def run(arguments: Namespace) -> int:
         return _list_rules(arguments)
     if not (arguments.model and arguments.output):
         raise UsageError("name the model and where to write it: optimize MODEL -o OUT")
+    # A check that fails rewrites many times over, and each copy's weights must then be freed.
+    with nullcontext() if arguments.verify else gc_paused(until_exit=arguments.ends_process):
+        return _optimize(arguments)
+
+
+def _optimize(arguments: Namespace) -> int:
     from tensorplan.formats import check_name
 
     model = load_runnable_model(arguments)

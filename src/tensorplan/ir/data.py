@@ -84,7 +84,7 @@ class ArrayData(Data):
     __slots__ = ("_array",)
 
     def __init__(self, array: Array) -> None:
-        super().__init__(Fact.of_array(array).dtype, array.shape)
+        super().__init__(DType.of_numpy(array.dtype), array.shape)
         self._array = array
 
     def array(self) -> Array:

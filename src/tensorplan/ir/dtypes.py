@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,11 @@ class DType(StrEnum):
 
     ABSENT = "absent"  # an optional operand that was left out
     UNKNOWN = "unknown"
+
+    @staticmethod
+    @lru_cache  # NumPy works a type's name out anew each time, in Python
+    def of_numpy(dtype: np.dtype[Any]) -> DType:
+        return DType.STRING if dtype.kind in "OSU" else DType(dtype.name)
 
     @cached_property
     def is_integer(self) -> bool:

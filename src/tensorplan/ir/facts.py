@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from math import copysign
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,8 +71,7 @@ class Fact(NamedTuple):
 
     @classmethod
     def of_array(cls, array: Array) -> Fact:
-        dtype = DType.STRING if array.dtype.kind in "OSU" else DType(array.dtype.name)
-        fact = cls(dtype, array.shape)
+        fact = cls(DType.of_numpy(array.dtype), array.shape)
         return fact.holding(array.ravel().tolist()) if fact.is_small else fact
 
     @classmethod
@@ -126,10 +126,9 @@ class Fact(NamedTuple):
     @property
     def ints(self) -> tuple[int, ...] | None:
         """The elements, if all are known integers."""
-        if self.value is None:
+        if self.value is None or not all(map(isinstance, self.value, repeat(int))):
             return None
-        ints = tuple(element for element in self.value if isinstance(element, int))
-        return ints if len(ints) == len(self.value) else None
+        return cast("tuple[int, ...]", self.value)
 
     @property
     def elements(self) -> Shape | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from enum import Flag, auto
+from functools import cache
+from operator import attrgetter
 from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
@@ -61,11 +63,16 @@ NOT_COUNTED = NO_WORK._replace(is_counted=False)
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def family(cls: _Family) -> _Family:
     """Declares an op family. Specs are immutable and hashable, so rules can be memoized."""
-    dataclass(frozen=True)(cls)
+    dataclass(frozen=True, eq=False, repr=False)(cls)
     return cls
 
 
-@dataclass(frozen=True, kw_only=True)
+@cache
+def _fields_of(kind: type[Op]) -> Callable[[Op], tuple[object, ...]]:
+    return attrgetter(*(each.name for each in fields(kind) if each.compare))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Op:
     """A node's typed spec. Rules take the *operands* that the family's docstring lists."""
 
@@ -101,6 +108,19 @@ class Op:
 
     has_one_open_size: ClassVar[bool] = False
     """Whether all the output dims that depend on data are the same size."""
+
+    # All families share these three. Compiling them for each would slow every command's start.
+
+    def __eq__(self, other: object) -> bool:
+        values = _fields_of(type(self))
+        return isinstance(other, Op) and type(other) is type(self) and values(self) == values(other)
+
+    def __hash__(self) -> int:
+        return hash(_fields_of(type(self))(self))
+
+    def __repr__(self) -> str:
+        shown = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.repr)
+        return f"{type(self).__qualname__}({', '.join(shown)})"
 
     @property
     def effects(self) -> Effect:

@@ -77,6 +77,8 @@ class Elementwise(Op):
         function = FUNCTIONS[self.function]
         rule = function.floats if facts[0].dtype.is_float else function.integers
         is_mixed = any(fact.dtype.is_float != facts[0].dtype.is_float for fact in facts)
+        if facts[0].dtype.is_float and any(fact.value is None for fact in facts):
+            return None  # no rule on floats knows a result whose operand is unknown
         return _each(rule, *operands) if rule and not is_mixed else None
 
     def value_range(self, operands: Facts, ranges: Sequence[Interval]) -> Interval:

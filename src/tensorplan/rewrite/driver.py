@@ -1,13 +1,14 @@
 """The worklist driver. A rule proposes a change; this and `Rewriter` decide whether it is safe."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 from tensorplan.editing import MatchFailure
 from tensorplan.errors import LimitError, ShapeError, UsageError, blaming
 from tensorplan.inference.assumptions import NO_ASSUMPTIONS, Assumption, Assumptions
-from tensorplan.ir import Cloner, Effect, Fact, Model, Node, Value
+from tensorplan.ir import Cloner, Effect, Fact, Model, Node, Op, Value
 from tensorplan.ir.graph import origins_of
 from tensorplan.ir.verify import expanded_size
 from tensorplan.ops.sources import Constant
@@ -15,8 +16,8 @@ from tensorplan.ops.views import Identity
 from tensorplan.rewrite.knowledge import Knowledge
 from tensorplan.rewrite.naming import make_names_unique
 from tensorplan.rewrite.rewriter import Match, Rewriter
-from tensorplan.rewrite.rule import Replacement, Rule
-from tensorplan.rewrite.workspace import Workspace
+from tensorplan.rewrite.rule import NodeKind, Phase, Replacement, Rule
+from tensorplan.rewrite.workspace import Workspace, holder
 
 _MAX_STEPS_PER_NODE = 20
 _MAX_ROUNDS = 10
@@ -57,7 +58,7 @@ def rewrite(
     driver = _Driver(model, rules, limit)
     knowledge = Knowledge(assumptions, ignore_stored_shapes=ignore_stored_shapes)
     with blaming(model.origin):
-        for _ in range(_MAX_ROUNDS):
+        for _ in range(_MAX_ROUNDS if driver.has_roots_in(model) else 0):
             if not driver.run(Workspace(model, knowledge.facts_of(model))):
                 break
         if driver.steps:
@@ -78,12 +79,19 @@ class _Driver:
     def __init__(self, model: Model, rules: Sequence[Rule], limit: int | None) -> None:
         self.steps: list[RewriteStep] = []
         self._rules, self._limit = rules, limit
-        self._by_root: dict[tuple[type, str], list[Rule]] = {}
+        self._phases: dict[tuple[type, str], set[Phase]] = {}
+        self._by_kind: dict[Hashable, list[Rule]] = {}
         graphs = (model.graph, *model.functions)
         size = sum(expanded_size(graph) + len(graph.initializers) for graph in graphs)
         self._most_steps = _MAX_STEPS_PER_NODE * (size + 10)
         self._most_bytes: int | None = None
         self._learned = False
+
+    def has_roots_in(self, model: Model) -> bool:
+        """Whether any rule has a node to start from. If none has, inference can be spared."""
+        graphs = list(model.graphs())
+        constants = (holder(Value("")) for graph in graphs if graph.initializers)
+        return any(map(self._phases_of, chain(constants, *(graph.nodes for graph in graphs))))
 
     def run(self, workspace: Workspace) -> bool:
         """One round. True means that inference would now find more than it did.
@@ -95,12 +103,8 @@ class _Driver:
             spare = max(_SPARE_BYTES, int(workspace.bytes * _SPARE_SHARE))
             self._most_bytes = workspace.bytes + spare
         for phase in sorted({rule.phase for rule in self._rules}):
-            workspace.enqueue(
-                node
-                for node in workspace.places
-                if any(rule.phase is phase for rule in self._rules_for(node))
-            )
-            for node in workspace.pending():
+            roots = (node for node in workspace.places if phase in self._phases_of(node))
+            for node in workspace.pending(roots):
                 if len(self.steps) == self._limit:
                     break
                 self._visit(workspace, node, phase, self._most_bytes - workspace.bytes)
@@ -109,32 +113,42 @@ class _Driver:
         workspace.close()
         return self._learned and len(self.steps) != self._limit
 
-    def _rules_for(self, node: Node) -> list[Rule]:
-        key = type(node.spec), node.op
-        if key not in self._by_root:
-            self._by_root[key] = [rule for rule in self._rules if rule.starts_from(node)]
-        return self._by_root[key]
+    def _phases_of(self, node: Node) -> set[Phase]:
+        """Those in which some rule starts from the node."""
+        root = type(node.spec), node.op
+        if root not in self._phases:
+            self._phases[root] = {rule.phase for rule in self._rules if rule.starts_from(node)}
+        return self._phases[root]
 
-    def _visit(self, workspace: Workspace, node: Node, phase: int, spare_bytes: int) -> None:
+    def _offered(self, workspace: Workspace, match: Match[Op], phase: Phase) -> list[Rule]:
+        """The rules that may be tried on a node in this phase. Most nodes are of a few kinds."""
+        node, spec = match.node, match.spec
+        is_pure, has_elements = (
+            workspace.effects(node) is Effect.NONE,
+            match.result.value is not None,
+        )
+        kind = is_pure, workspace.is_exact(node), bool(spec.activation), has_elements
+        if (rules := self._by_kind.get(key := (type(spec), node.op, phase, kind))) is None:
+            rooted = (
+                rule for rule in self._rules if rule.phase <= phase and rule.starts_from(node)
+            )
+            rules = self._by_kind[key] = [rule for rule in rooted if rule.takes(NodeKind(*kind))]
+        return rules
+
+    def _visit(self, workspace: Workspace, node: Node, phase: Phase, spare_bytes: int) -> None:
         if node in workspace.routed:
             return
-        is_pure = workspace.effects(node) is Effect.NONE
-        is_exact = workspace.is_exact(node)
         match = Match(node, node.spec, workspace.facts)
-        for rule in self._rules_for(node):
-            if rule.phase > phase or not (is_pure or rule.minds_effects):
-                continue
-            is_hidden = node.spec.activation and not rule.keeps_activation
-            if rule.reads_spec and (is_hidden or not is_exact):
-                continue
-            rewriter = Rewriter(workspace, node, spare_bytes)
+        rewriter = Rewriter(workspace, node, spare_bytes)
+        for rule in self._offered(workspace, match, phase):
             try:
                 if (replacement := rule.apply(rewriter, match)) is not None:
                     step = RewriteStep(rule.name, _label(node), node.op or "constant")
                     self._commit(workspace, rewriter, node, replacement, step)
                     return
             except (MatchFailure, ShapeError):  # the second, in a branch that cannot run
-                continue
+                pass
+            rewriter.discard_drafts()
 
     def _commit(
         self,

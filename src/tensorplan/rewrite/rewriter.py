@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from math import prod
 from typing import Any, Generic, TypeVar
 
@@ -46,38 +45,32 @@ _MAX_GROWTH_BYTES = 1 << 16  # from one rewrite, even where others have saved mo
 class Match(Generic[S]):
     """A node in its family's terms, wherever its format keeps the operands."""
 
+    __slots__ = ("_facts", "_known", "_operands", "node", "output", "result", "spec")
+
     def __init__(self, node: Node, spec: S, facts: dict[Value, Fact]) -> None:
         self.node, self.spec, self._known = node, spec, facts
+        self.output = node.outputs[0] if node.outputs else None
+        self.result = self._fact(self.output)
+        self._operands: list[Operand] | None = None
+        self._facts: Facts | None = None
 
-    @cached_property
+    @property
     def operands(self) -> list[Operand]:
         """A setting that the node keeps in an attribute is an array."""
-        inputs, spec = self.node.inputs, self.spec
-        operands: list[Operand] = [*inputs]
-        if spec.wiring is not None:
-            by_index = dict(enumerate(inputs))
-            operands = [
-                by_index.get(source) if isinstance(source, int) else source and source.array()
-                for source in spec.wiring
-            ]
-        return operands if spec.arity is None else (operands + [None] * spec.arity)[: spec.arity]
+        if self._operands is None:
+            self._operands = _operands_of(self.node, self.spec)
+        return self._operands
 
-    @cached_property
+    @property
     def facts(self) -> Facts:
         """What is known about each operand."""
-        return self.spec.operands([self._fact(value) for value in self.node.inputs])
+        if self._facts is None:
+            self._facts = self.spec.operands([self._fact(value) for value in self.node.inputs])
+        return self._facts
 
     @property
     def results(self) -> Facts:
         return [self._fact(value) for value in self.node.outputs]
-
-    @property
-    def result(self) -> Fact:
-        return self._fact(self.output)
-
-    @property
-    def output(self) -> Value | None:
-        return self.node.outputs[0] if self.node.outputs else None
 
     @property
     def x(self) -> Operand:
@@ -87,8 +80,19 @@ class Match(Generic[S]):
         return self._known.get(value, NOTHING_KNOWN) if value else ABSENT
 
 
+def _operands_of(node: Node, spec: Op) -> list[Operand]:
+    operands: list[Operand] = [*node.inputs]
+    if spec.wiring is not None:
+        by_index = dict(enumerate(node.inputs))
+        operands = [
+            by_index.get(source) if isinstance(source, int) else source and source.array()
+            for source in spec.wiring
+        ]
+    return operands if spec.arity is None else (operands + [None] * spec.arity)[: spec.arity]
+
+
 class Rewriter(NodeBuilder):
-    """One rule's attempt at one node. Drafts reach the graph only if the driver accepts them."""
+    """The rules' attempts at one node. Drafts reach the graph only if the driver accepts them."""
 
     def __init__(self, workspace: Workspace, node: Node, spare_bytes: int) -> None:
         self._workspace, self._node, self._spare_bytes = workspace, node, spare_bytes
@@ -96,6 +100,11 @@ class Rewriter(NodeBuilder):
         self.added_bytes = 0
         self._absorbed: list[Node] = []
         super().__init__(workspace.model.dialect, workspace.facts, workspace.encoder)
+
+    def discard_drafts(self) -> None:
+        """Forgets an attempt that came to nothing."""
+        if self.nodes or self._absorbed:
+            self.nodes, self.constants, self._absorbed, self.added_bytes = [], [], [], 0
 
     def value_name(self, role: str) -> str:
         stem = next((value.name for value in self._node.outputs if value), self._node.name)
@@ -179,6 +188,10 @@ class Rewriter(NodeBuilder):
 
     def is_dead(self) -> bool:
         return self._workspace.is_dead(self._node)
+
+    def reads_alone(self) -> bool:
+        """Whether the node is the only reader of one of its inputs."""
+        return self._workspace.reads_alone(self._node)
 
     def twin(self, key: Hashable) -> Node | None:
         """An earlier node in scope for which this was asked with an equal key."""

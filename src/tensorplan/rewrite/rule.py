@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorplan.ir import Node, Op, Operand
 from tensorplan.rewrite.rewriter import Match, Rewriter
@@ -29,6 +29,15 @@ class Rounding(IntEnum):
     OF_RUNS = 2  # the runtime computes in another order
 
 
+class NodeKind(NamedTuple):
+    """What decides, beside its op, which rules a node is offered to."""
+
+    is_pure: bool
+    is_exact: bool
+    has_activation: bool
+    has_elements: bool
+
+
 @dataclass(frozen=True)
 class Rule:
     name: str
@@ -41,6 +50,7 @@ class Rule:
     keeps_activation: bool = False  # so it may be offered nodes that have one fused on
     minds_effects: bool = False  # so it may be offered random and stateful nodes
     rounding: Rounding = Rounding.SAME
+    needs_elements: bool = False  # so it is offered only nodes of whose result some are known
 
     def starts_from(self, node: Node) -> bool:
         return any(
@@ -48,6 +58,14 @@ class Rule:
             if isinstance(root, str)
             else isinstance(node.spec, root)
             for root in self.roots
+        )
+
+    def takes(self, kind: NodeKind) -> bool:
+        is_hidden = kind.has_activation and not self.keeps_activation
+        if self.reads_spec and (is_hidden or not kind.is_exact):
+            return False
+        return (kind.is_pure or self.minds_effects) and (
+            kind.has_elements or not self.needs_elements
         )
 
 

@@ -42,6 +42,7 @@ class Workspace(Editor):
         self.routed: set[Node] = set()  # between a Switch and a Merge: edges say whether they run
         self.bytes = 0
         self._firsts: dict[tuple[Graph, Hashable], Node] = {}
+        self._lone_readers: dict[Value | None, Node] = {}
         self._queue: list[tuple[Position, Node]] = []
         self._queued: set[Node] = set()
         super().__init__([model.graph, *model.functions])
@@ -60,14 +61,27 @@ class Workspace(Editor):
 
     def is_exact(self, node: Node) -> bool:
         """An Identity of a variable is how TensorFlow 1 takes a snapshot, so it does something."""
-        sources = (value.producer for value in node.reads()) if type(node.spec) is Identity else ()
+        if type(node.spec) is not Identity:
+            return node.spec.is_exact
+        sources = (value.producer for value in node.reads())
         return node.spec.is_exact and not any(n and isinstance(n.spec, Variable) for n in sources)
 
     def is_dead(self, node: Node) -> bool:
         """A node without outputs is there to be run for its own sake."""
-        if any(map(self.uses, node.outputs)) or not node.outputs or self.followers.get(node):
+        for value in node.outputs:
+            if value and (value.users or self.graph_output_uses.get(value)):
+                return False
+        if not node.outputs or self.followers.get(node):
             return False
         return Effect.STATEFUL not in self.effects(node)
+
+    def reads_alone(self, node: Node) -> bool:
+        """Whether one of its inputs has no other reader. If it gains one, the node is queued."""
+        for value in node.inputs:
+            if value and len(value.users) == 1:
+                self._lone_readers[value] = node
+                return True
+        return False
 
     def first(self, key: Hashable, node: Node) -> Node | None:
         """An earlier node in scope that was noted under `key`. If none was, notes this one."""
@@ -90,12 +104,20 @@ class Workspace(Editor):
                 self._queued.add(node)
                 heappush(self._queue, (self.places[node].position, node))
 
-    _changed = enqueue
+    def _changed(self, nodes: Iterable[Node]) -> None:
+        for node in list(nodes):
+            lone = (self._lone_readers.pop(value, None) for value in node.inputs)
+            self.enqueue([node, *(reader for reader in lone if reader in self.places)])
 
-    def pending(self) -> Iterator[Node]:
-        """The queued nodes in running order, with those that are queued along the way."""
-        while self._queue:
-            _, node = heappop(self._queue)
+    def pending(self, first: Iterable[Node]) -> Iterator[Node]:
+        """These nodes in running order, with those that are queued along the way."""
+        queue, waiting = self._queue, self.in_order(n for n in first if n not in self._queued)
+        self._queued.update(waiting)
+        ahead = [(self.places[node].position, node) for node in reversed(waiting)]
+        while queue or ahead:  # the heap holds only what changes add, so it stays small
+            _, node = (
+                heappop(queue) if queue and (not ahead or queue[0] < ahead[-1]) else ahead.pop()
+            )
             self._queued.remove(node)
             if node in self.places:
                 yield node

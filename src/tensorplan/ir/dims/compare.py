@@ -27,6 +27,7 @@ _MAX_PROOF_DEPTH = 4
 _MAX_RIVALS = 100
 _MAX_RIVALS_PROVEN = 10  # proofs are tried between each pair
 _TYPICAL_SIZE = 128
+_TRIED_SIZES = (100_003, 0, 61)
 _MAX_ATOMS_OPENED = 3  # at each step of a proof
 
 
@@ -172,6 +173,8 @@ def _never_negative(dim: Dim, depth: int) -> bool:
         return True
     if not isinstance(dim, Expr) or dim is UNKNOWN or bounds(dim).hi < 0:
         return False
+    if any(isinstance(n := _value_at(dim, size), int) and n < 0 for size in _TRIED_SIZES):
+        return False  # a counterexample costs far less than the search for a proof
     if _shifted_to_zero(dim).lo >= 0:
         return True
     if not depth:
@@ -182,6 +185,19 @@ def _never_negative(dim: Dim, depth: int) -> bool:
         for monomial, k, atom in openable[:_MAX_ATOMS_OPENED]
         for cases in _sufficient_cases(dim, monomial, k, atom)
     )
+
+
+@memoized
+def _value_at(dim: Dim, size: int) -> Dim:
+    """With each symbol as near to `size` as its bounds allow."""
+
+    def value(atom: Atom) -> Dim:
+        if atom.function:
+            return atom.function(*(_value_at(operand, size) for operand in atom.operands))
+        return int(min(max(size, atom.bounds.lo), atom.bounds.hi))
+
+    terms = (k * product(map(value, monomial)) for monomial, k in terms_of(dim))
+    return UNKNOWN if dim is UNKNOWN else total(terms)
 
 
 def _shifted_to_zero(expr: Expr) -> Interval:

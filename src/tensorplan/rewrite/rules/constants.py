@@ -19,10 +19,10 @@ def _is_refused_target(match: Match[Op]) -> bool:
     return any(isinstance(spec, Reshape) and not spec.zero_copies for spec in readers)
 
 
-@rule(Op, rounding=Rounding.OF_CONSTANTS)
+@rule(Op, needs_elements=True, rounding=Rounding.OF_CONSTANTS)
 def fold_shapes(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Replaces shape arithmetic, and other small results that inference knows, by constants."""
-    if match.result.value is None or isinstance(match.spec, Constant) or _is_refused_target(match):
+    if isinstance(match.spec, Constant) or _is_refused_target(match):
         return None
     arrays = [None if fact.dtype.is_container else fact.array() for fact in match.results]
     return arrays if any(array is not None for array in arrays) else None
@@ -31,10 +31,12 @@ def fold_shapes(rewriter: Rewriter, match: Match[Op]) -> Replacement:
 @rule(Op, rounding=Rounding.OF_CONSTANTS)
 def fold_constants(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Computes ops on constants now, unless the results would make the file larger."""
-    spec, results = match.spec, match.results
-    if not match.node.inputs or not all(fact.is_static and fact.dtype.bits for fact in results):
+    if not (match.node.inputs and match.result.is_static):
         return None
-    if _is_refused_target(match) or (arrays := rewriter.constant_operands(match)) is None:
+    spec, results = match.spec, match.results
+    if not all(fact.is_static and fact.dtype.bits for fact in results):
+        return None
+    if (arrays := rewriter.constant_operands(match)) is None or _is_refused_target(match):
         return None
     dtypes = {fact.dtype for fact in (*match.facts, *results)} - {DType.ABSENT}
     if not isinstance(spec, Movement | View) and not all(dtype.is_native for dtype in dtypes):

@@ -58,16 +58,13 @@ def fold_padding(rewriter: Rewriter, match: Match[Conv]) -> Replacement:
 @rule(MatMul, phase=Phase.FUSE, keeps_activation=True, rounding=Rounding.OF_RUNS)
 def fold_transposes(rewriter: Rewriter, match: Match[MatMul]) -> Replacement:
     """Lets a matrix product transpose its own operand, as Gemm does."""
-    spec = match.spec
-    flipped = (
-        replace(spec, transpose_a=not spec.transpose_a, wiring=None),
-        replace(spec, transpose_b=not spec.transpose_b, wiring=None),
-    )
-    for place, spec in enumerate(flipped):
+    for place in (0, 1):
         inner = rewriter.source(match.operands[place], Transpose, sole=True)
         order = order_of(inner)
         if inner and order and order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]:
             operands = [*match.operands[:place], inner.x, *match.operands[place + 1 :]]
+            a, b = match.spec.transpose_a ^ (place == 0), match.spec.transpose_b ^ (place == 1)
+            spec = replace(match.spec, transpose_a=a, transpose_b=b, wiring=None)
             if found := rewriter.attempt(spec, *operands):
                 return found
     return None

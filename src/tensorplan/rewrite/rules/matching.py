@@ -1,6 +1,7 @@
 """Finding a formula in a graph, whichever way an exporter grouped and ordered its products."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import permutations
 from math import isclose
 from typing import NamedTuple, TypeAlias
@@ -40,6 +41,7 @@ class Matcher:
         # To the precision of the constants' type, and of exporters' printing.
         self._precision = max(2 * float(np.finfo(root.result.dtype.numpy).eps), 1e-6)
         self._terms: dict[Value, Term | None] = {}
+        self._root_product: _Product | None = None  # which every formula asks for
 
     def find(self, formula: Term) -> Bindings | None:
         """What each placeholder stands for. A mean's axes are the first of the last axes, as a
@@ -56,7 +58,7 @@ class Matcher:
             if self._is_about(found, wanted):
                 yield bound
         elif isinstance(wanted.spec, Elementwise) and wanted.spec.function in _PRODUCTS:
-            yield from self._unify_products(self._product(wanted), self._product(found), bound)
+            yield from self._unify_products(_wanted_product(wanted), self._product(found), bound)
         elif (term := self._opened(found)) and self._is_alike(term, wanted):
             is_sum = isinstance(term.spec, Elementwise) and term.spec.function == "add"
             for order in permutations(term.operands) if is_sum else [term.operands]:
@@ -80,19 +82,11 @@ class Matcher:
                 if tuple(exponent for _, exponent in order) == exponents:
                     yield from self._unify_all(bases, [base for base, _ in order], bound)
 
-    def _product(self, item: Expression, exponent: float = 1, depth: int = _MAX_DEPTH) -> _Product:
-        """Nothing is opened under a root: the root of a product is not that of its factors."""
-        if isinstance(item, int | float) and item > 0:
-            return _Product(item**exponent, [])
-        term = self._opened(item) if depth and abs(exponent) == 1 else None
-        if not (powers := term and _powers(term)):
-            return _Product(1, [(item, exponent)])
-        coefficient, factors = 1.0, []
-        for base, power in powers:
-            inner = self._product(base, exponent * power, depth - 1)
-            coefficient *= inner.coefficient
-            factors += inner.factors
-        return _Product(coefficient, factors)
+    def _product(self, item: Expression) -> _Product:
+        if item is not self._root:
+            return _product_of(item, self._opened)
+        self._root_product = self._root_product or _product_of(item, self._opened)
+        return self._root_product
 
     def _opened(self, item: Expression) -> Term | None:
         if not isinstance(item, Value):
@@ -133,6 +127,31 @@ class Matcher:
         if not (isinstance(found, int | float) and isinstance(wanted, int | float)):
             return False
         return isclose(found, wanted, rel_tol=self._precision)
+
+
+def _product_of(
+    item: Expression,
+    opened: Callable[[Expression], Term | None],
+    exponent: float = 1,
+    depth: int = _MAX_DEPTH,
+) -> _Product:
+    """Nothing is opened under a root: the root of a product is not that of its factors."""
+    if isinstance(item, int | float) and item > 0:
+        return _Product(item**exponent, [])
+    term = opened(item) if depth and abs(exponent) == 1 else None
+    if not (powers := term and _powers(term)):
+        return _Product(1, [(item, exponent)])
+    coefficient, factors = 1.0, []
+    for base, power in powers:
+        inner = _product_of(base, opened, exponent * power, depth - 1)
+        coefficient *= inner.coefficient
+        factors += inner.factors
+    return _Product(coefficient, factors)
+
+
+@lru_cache
+def _wanted_product(formula: Term) -> _Product:
+    return _product_of(formula, lambda item: item if isinstance(item, Term) else None)
 
 
 def _powers(term: Term) -> list[tuple[Expression, float]] | None:

@@ -43,7 +43,9 @@ def _bits(array: Array) -> Array:
 def merge_duplicates(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Computes the same op on the same inputs once. Random and stateful ops stay apart."""
     node, spec = match.node, match.spec
-    if not node.inputs or node.bodies or any(fact.dtype.is_container for fact in match.results):
+    if not node.inputs or node.bodies or rewriter.reads_alone():  # a twin reads all the same
+        return None
+    if any(fact.dtype.is_container for fact in match.results):
         return None
     commutes = isinstance(spec, Elementwise) and spec.function in _COMMUTATIVE
     commutes = commutes and match.result.dtype.bits > 0  # adding strings joins them

@@ -25,20 +25,18 @@ def _formulas(match: Match[Op]) -> Shape | None:
     fact = match.result
     if fact.value is None or len(match.node.outputs) != 1 or not fact.dtype.bits:
         return None
-    elements = fact.elements
-    return (
-        elements if elements and UNKNOWN not in elements and Expr in map(type, elements) else None
-    )
+    elements = fact.elements if Expr in map(type, fact.value) else None
+    return elements if elements and UNKNOWN not in elements else None
 
 
-@rule(Op)
+@rule(Op, needs_elements=True)
 def share_shapes(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Computes a size or a target shape once, however many ways the graph has of finding it."""
     twin = _formulas(match) and rewriter.twin(match.result)
     return twin.outputs if twin else None
 
 
-@rule(Op)
+@rule(Op, needs_elements=True)
 def shorten_shapes(rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Reads dims straight from a tensor's shape, in place of a chain that picks them out."""
     dims, dtype = _formulas(match), match.result.dtype
