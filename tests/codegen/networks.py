@@ -141,7 +141,7 @@ class Network:
     def resize(self):
         return self.op(
             *("Resize", self.x, "", np.float32([1, 1, *self.each(2, 2, 1.5, 0.5, 1)])),
-            mode=self.pick("nearest", "linear"),
+            mode=self.pick("nearest", "linear", "cubic"),
             coordinate_transformation_mode=self.pick("half_pixel", "asymmetric", "align_corners"),
             nearest_mode=self.pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
         )

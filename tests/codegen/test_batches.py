@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import tensorplan
@@ -40,3 +41,20 @@ def test_slices_give_what_the_whole_batch_does(room, monkeypatch):
     assert judge(layered(), [feeds(5), feeds(5, seed=1), feeds(1)])["runs compared"] == 3
     cases = [*map(network, range(10)), *map(trap, range(20))]
     assert sum((judge(*case) for case in cases), Counter())["runs compared"] > 50
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_threads_take_slices_of_their_own_and_pass_on_a_failure(threads, monkeypatch):
+    monkeypatch.setattr(executable, "_MOST_SLICE_BYTES", 1)
+    requests = [feeds(size, seed=size) for size in (12, 2, 7, 1, 12)]
+    assert judge(layered(), requests, threads=threads)["runs compared"] == 5
+    text = """g (int64[n, 9] a, int64[n, 9] b) => (y, z) {
+        c = Div (a, b)
+        y = Neg (c)
+        z = ArgMax <axis = 1> (c)
+    }"""
+    compiled = executable.CompiledModel(tensorplan.load(oracle.proto(text)), threads)
+    ones = np.ones((600, 9), np.int64)
+    with pytest.raises(executable.FailedCheck, match="divided by zero"):
+        compiled({"a": ones, "b": ones * (np.arange(600) != 333)[:, None]})
+    np.testing.assert_array_equal(compiled({"a": ones, "b": ones})["y"], -ones)

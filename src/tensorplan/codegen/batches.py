@@ -1,10 +1,54 @@
 """Whether a batch may be run a few items at a time, which keeps its tensors in the cache."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+
 from tensorplan.codegen.expressions import Apply, Index, Load, divides
 from tensorplan.codegen.steps import Depthwise, Product, Program, Step
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.ir import Dim, Expr
 from tensorplan.ir.dims import symbols
+from tensorplan.kernels.pool import call_helpers
+
+_MOST_IDLING = 1.15  # of threads' time over their work, where slices do not go evenly among them
+
+
+def slicing(batch: int, share: float, threads: int) -> tuple[int, bool]:
+    """How many items to run at a time, if `share` of the batch fits in one core's cache; and
+    whether each thread runs slices of its own, so that no tensor passes between cores."""
+    count = max(int(share * batch), 1)
+    count = -(-batch // (-(-batch // (count * threads)) * threads))
+    if -(-batch // (count * threads)) * count * threads <= batch * _MOST_IDLING:
+        return count, True
+    return max(int(share * batch * threads), 1), False
+
+
+def share_out(workers: Sequence[Callable[[int], None]], jobs: range) -> None:
+    """The caller is the first worker, and helpers are the others. Each takes the next job left."""
+    left = iter(listed := list(jobs))
+
+    def work(worker: Callable[[int], None]) -> None:
+        for job in left:
+            worker(job)
+
+    def help_as(worker: Callable[[int], None], done: Future[None]) -> None:
+        if done.set_running_or_notify_cancel():
+            try:
+                work(worker)
+                done.set_result(None)
+            except Exception as error:  # which the caller raises
+                done.set_exception(error)
+
+    helpers = [Future[None]() for _ in workers[1:]]
+    call_helpers([partial(help_as, *pair) for pair in zip(workers[1:], helpers, strict=True)])
+    try:
+        work(workers[0])
+    finally:
+        listed.clear()
+        wait(started := [done for done in helpers if not done.cancel()])
+    for done in started:
+        done.result()
 
 
 def batch_of(program: Program) -> str | None:

@@ -26,11 +26,13 @@ from tensorplan.codegen.steps import (
     Repeat,
     Scatter,
     Step,
+    Winograd,
 )
 from tensorplan.codegen.templates.attention import attention
 from tensorplan.codegen.templates.depthwise import depthwise
 from tensorplan.codegen.templates.loops import loop, reduction, scatter
 from tensorplan.codegen.templates.products import product
+from tensorplan.codegen.templates.winograd import winograd
 from tensorplan.codegen.values import I64, POINTER, Val, least
 from tensorplan.ir import Dim, DType, Expr
 from tensorplan.ir.dims import symbol, symbols, typical
@@ -47,6 +49,7 @@ _TEMPLATES: dict[type[Step], Callable[[Kernel, Any], Launch]] = {
     Reduction: reduction,
     Product: product,
     Depthwise: depthwise,
+    Winograd: winograd,
     Attention: attention,
 }
 

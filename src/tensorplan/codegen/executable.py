@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorplan.codegen import team
-from tensorplan.codegen.batches import batch_of
+from tensorplan.codegen.batches import batch_of, share_out, slicing
 from tensorplan.codegen.entry import WRONG_SIZES, code_of
 from tensorplan.codegen.frontend import program_of
 from tensorplan.codegen.isa import Processor, processor
@@ -46,6 +46,13 @@ class _Workspace:
         self.outputs: list[tuple[str, tuple[int, ...], Any]] = []
         self.is_shared = False
         self.items_at_once = 0  # of a batch that is run in slices
+        self.partners: list[_Workspace] = []  # in which other threads run slices of their own
+
+    def reserve(self, arena_bytes: int) -> None:
+        if arena_bytes > len(self.arena):
+            self.arena = aligned_bytes(0)  # the old one goes first
+            self.arena = aligned_bytes(arena_bytes)
+        self.table[team.ARENA] = self.arena.ctypes.data
 
 
 class CompiledModel:
@@ -74,9 +81,7 @@ class CompiledModel:
         for _ in code.constants.fill(self._weights):
             model.files.release_pages()
         # Each slice of a batch reads all the weights again, so more weights call for larger slices.
-        self._roomy_bytes = threads * min(
-            max(len(self._weights) // 3, _L2_BYTES), _MOST_SLICE_BYTES
-        )
+        self._roomy_bytes = min(max(len(self._weights) // 3, _L2_BYTES), _MOST_SLICE_BYTES)
         self._borrowed = [np.ascontiguousarray(b.data()) for b in code.borrowed if b.data]
         self._code, self._threads, self._idle = code, threads, list[_Workspace]()
         self._inputs = [(port.name, port.buffer.dtype.numpy) for port in program.inputs]
@@ -110,19 +115,24 @@ class CompiledModel:
             self._prepare_for(space, arrays)
         results = {name: np.empty(shape, dtype) for name, shape, dtype in space.outputs}
         addresses = [_address_at(id(x) + _DATA_OFFSET).value for x in (*arrays, *results.values())]
-        table[team.STATUS], table[team.TICKS] = 0, 0 if ticks is None else ticks.ctypes.data
+        table[team.TICKS] = 0 if ticks is None else ticks.ctypes.data
         if not space.items_at_once:
             self._run_at(space, addresses)
             return results
-        batch = len(arrays[0])
-        shares = [x.nbytes // batch for x in (*arrays, *results.values())]
-        for first in range(0, batch, space.items_at_once):
-            self._measure(space, min(space.items_at_once, batch - first))
-            self._run_at(space, [at + first * n for at, n in zip(addresses, shares, strict=True)])
+        tensors, batch, count = [*arrays, *results.values()], len(arrays[0]), space.items_at_once
+
+        def run_slice(own: _Workspace, first: int) -> None:
+            self._measure(own, min(count, batch - first))
+            pairs = zip(addresses, tensors, strict=True)
+            self._run_at(own, [at + first * (x.nbytes // batch) for at, x in pairs])
+
+        spaces = [space, *space.partners] if ticks is None else [space]
+        share_out([partial(run_slice, own) for own in spaces], range(0, batch, count))
         return results
 
     def _run_at(self, space: _Workspace, addresses: list[int]) -> None:
         self._addresses(space.table, self._first_address, *addresses)
+        space.table[team.STATUS] = 0
         if space.is_shared:
             self._run_with_helpers(space)
         else:
@@ -166,20 +176,26 @@ class CompiledModel:
             (port.name, tuple(table[slot] for slot in slots), port.buffer.dtype.numpy)
             for port, slots in zip(code.program.outputs, code.output_slots, strict=True)
         ]
-        space.items_at_once = 0
-        if needed > self._roomy_bytes and arrays and arrays[0].shape[:1] > (1,) and self._batch:
+        space.items_at_once, partners = 0, 0
+        is_large = needed > self._roomy_bytes * self._threads
+        if is_large and arrays and arrays[0].shape[:1] > (1,) and self._batch:
             batch = len(arrays[0])
-            count = max(self._roomy_bytes * batch // needed, 1)
+            count, is_apart = slicing(batch, self._roomy_bytes / needed, self._threads)
+            table[team.THREADS] = 1 if is_apart else self._threads
             needs = [self._measure(space, n) for n in (1, batch % count or 1, count)]
             if WRONG_SIZES in needs:
+                table[team.THREADS] = self._threads
                 self._measure(space, batch)
             else:
                 space.items_at_once, needed = count, max(needs)
-        if needed > len(space.arena):
-            space.arena = aligned_bytes(0)  # the old one goes first
-            space.arena = aligned_bytes(needed)
-        table[team.ARENA], table[team.WEIGHTS] = space.arena.ctypes.data, self._weights.ctypes.data
-        space.is_shared = self._threads > 1 and table[team.WORK] > team.SHARED_WORK
+                partners = self._threads - table[team.THREADS]
+        table[team.WEIGHTS], table[team.TICKS] = self._weights.ctypes.data, 0
+        space.partners = space.partners[:partners]
+        space.partners += [_Workspace(code.slots) for _ in range(partners - len(space.partners))]
+        for each in (*space.partners, space):
+            each.table[:] = table[:]
+            each.reserve(needed)
+        space.is_shared = table[team.THREADS] > 1 and table[team.WORK] > team.WORTH_WAKING
         space.shapes = [array.shape for array in arrays]
 
     def _measure(self, space: _Workspace, batch: int | None = None) -> int:

@@ -148,6 +148,25 @@ class Depthwise(Step):
 
 
 @dataclass(eq=False)
+class Winograd(Step):
+    """A 3x3 convolution that gives squares of 2x2 pixels, each from 16 products in place of 36.
+
+    Images are [batch, height, width, channels].
+    """
+
+    tile: Tile
+    image: Tensor  # padded for whole squares
+    panels: Tensor  # the first of all. Each of the 16 has a product's.
+
+    def operands(self) -> Sequence[Tensor]:
+        return self.image, self.panels
+
+    @property
+    def work(self) -> Dim:
+        return super().work * (1 + self.image.shape[-1] // 2)
+
+
+@dataclass(eq=False)
 class Attention(Step):
     """Each tensor is a matrix for each head, after leading axes of its own that count the heads."""
 

@@ -16,6 +16,7 @@ STATUS, THREADS, TEAM, TICKS, ARENA, WEIGHTS, ARENA_BYTES, WORK, HEADER_SLOTS = 
 """The first slots of a run's table. `TICKS`, if it is set, gets the time after each kernel."""
 
 SHARED_WORK = 60_000  # below this, passing data between cores takes longer than it saves
+WORTH_WAKING = 4 * SHARED_WORK  # a model whose kernels are all smaller runs on one thread
 _SPACING = 128  # bytes between what different threads write
 _ROUND, _JOB, _DONE, _CLAIMS = 0, 8, _SPACING, 2 * _SPACING
 ENDED = -1

@@ -61,7 +61,8 @@ def _of_onnx(node: Native, spec: Op) -> Op | None:
             coordinates = node.text("coordinate_transformation_mode", "half_pixel")
             rounding = node.text("nearest_mode", "round_prefer_floor")
             settings = ("asymmetric", "simple") if is_old else (coordinates, rounding)
-            return exact.ExactResize(spec, *settings, wiring=spec.wiring)
+            coefficient = node.number("cubic_coeff_a", -0.75)
+            return exact.ExactResize(spec, *settings, coefficient, wiring=spec.wiring)
         case GroupNorm(groups), op if op == "InstanceNormalization" or node.version >= 21:
             return exact.ExactGroupNorm(groups, node.number("epsilon", 1e-5))
         case ArgReduce(), op:

@@ -35,6 +35,7 @@ class ExactResize(Op):
     resize: Resize
     coordinates: str  # as ONNX names them
     rounding: str
+    cubic_coefficient: float = -0.75
     arity = 3
 
 

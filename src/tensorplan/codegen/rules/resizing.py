@@ -13,7 +13,7 @@ from tensorplan.ops.exact import ExactResize
 @rule(ExactResize)
 def resize(b: Builder, op: Operation[ExactResize]) -> Tensor:
     spec, x = op.spec, op[0]
-    if spec.resize.mode not in ("nearest", "linear"):
+    if spec.resize.mode not in ("nearest", "linear", "cubic"):
         raise Unsupported(f"it has no {spec.resize.mode} resizing")
     axes = [axis % x.rank for axis in spec.resize.axes or range(x.rank)]
     scales = op.facts[1].array() if op.facts[2].size == 0 else None
@@ -29,6 +29,9 @@ def resize(b: Builder, op: Operation[ExactResize]) -> Tensor:
         if spec.resize.mode == "nearest":
             x = _picked(b, x, axis, _nearest(source, spec.rounding, scale))
             continue
+        if spec.resize.mode == "cubic":
+            x = _cubic(b, b.stored(floats(x)), axis, b.stored(source), spec.cubic_coefficient)
+            continue
         source = b.stored(source.apply("clip", 0, source.like(old - 1)))
         x, low = b.stored(floats(x)), source.apply("floor")
         share = along(b.stored(source - low), axis, x.rank)
@@ -37,6 +40,18 @@ def resize(b: Builder, op: Operation[ExactResize]) -> Tensor:
             + _picked(b, x, axis, low + 1) * share
         )
     return x
+
+
+def _cubic(b: Builder, x: Tensor, axis: int, source: Tensor, a: float) -> Tensor:
+    """Keys's kernel over four neighbours. Those past an edge repeat it."""
+    terms = []
+    for tap in (-1, 0, 1, 2):
+        place = source.apply("floor") + tap
+        d = (source - place).apply("abs")
+        near, far = (d * (a + 2) - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+        weight = along(b.stored(near if tap in (0, 1) else far), axis, x.rank)
+        terms.append(_picked(b, x, axis, place) * weight)
+    return sum(terms[1:], terms[0])
 
 
 def _source_positions(coordinates: str, old: Dim, new: Dim, scale: Tensor) -> Tensor:

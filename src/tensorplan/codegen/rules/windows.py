@@ -8,17 +8,20 @@ import numpy as np
 
 from tensorplan.codegen.builder import Builder
 from tensorplan.codegen.expressions import Index
-from tensorplan.codegen.isa import Tile
+from tensorplan.codegen.isa import FLOAT, Tile
 from tensorplan.codegen.rules.factors import Factors, factors_of
-from tensorplan.codegen.steps import Product
+from tensorplan.codegen.steps import Product, Winograd
 from tensorplan.codegen.tensors import Tensor, put
 from tensorplan.ir import Array, Dim, DType, Fact, Shape
-from tensorplan.ir.dims import ceil_div, maximum, total, typical
+from tensorplan.ir.dims import at_least, ceil_div, maximum, total, typical
 from tensorplan.ops.window import Window
 
 _FEW_CHANNELS = 8
 _ALIASING_BYTES = 1024  # rows that are a multiple of this apart crowd into few cache sets
 _WORTH_WIDENING = 1.3
+_FEWEST_WINOGRAD_CHANNELS, _MOST_WINOGRAD_FILTERS = 12, 256 * 384
+_SMALLEST_WINOGRAD_IMAGE, _LARGE_IMAGE_PIXELS = 8, 14 * 14
+_FILTER_POINTS = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.float32) / 2
 
 
 class Slide(NamedTuple):
@@ -75,6 +78,8 @@ def convolved(b: Builder, x: Tensor, weights: Tensor, slides: Sequence[Slide] = 
     groups, columns, *_, depth = Fact(shape=weights.shape).static_shape
     b.same(x.shape[-1], groups * depth)
     factors, plain = factors_of(b, x, weights), list(slides)
+    if factors.dot is FLOAT and groups == 1 and _suits_winograd(slides, depth, columns):
+        return _by_winograd(b, factors, slides, columns)
     # With no dilation, a row of the window is one run of memory.
     is_joined = bool(slides) and slides[-1].dilation == 1
     pixels = _pixels_at_once(b, slides[-1], columns) if is_joined and groups == 1 else 1
@@ -120,6 +125,41 @@ def convolved(b: Builder, x: Tensor, weights: Tensor, slides: Sequence[Slide] = 
         y = y.sliced(-2, 0, plain[-1].positions)
     y = _real(y, factors).moved(0, -2)
     return b.reshaped(y, (*y.shape[:-2], groups * columns))
+
+
+def _suits_winograd(slides: Sequence[Slide], depth: int, columns: int) -> bool:
+    """With few channels the transforms take too long. With many, so does reading the larger
+    weights, unless the image is known to be large."""
+    if [slide[:3] for slide in slides] != [(3, 1, 1)] * 2:
+        return False
+    if any(at_least(_SMALLEST_WINOGRAD_IMAGE - 1, slide.positions) for slide in slides):
+        return False
+    is_wide = depth * columns >= _FEWEST_WINOGRAD_CHANNELS * (depth + columns)
+    is_large = at_least(slides[0].positions * slides[1].positions, _LARGE_IMAGE_PIXELS)
+    return is_wide and (depth * columns <= _MOST_WINOGRAD_FILTERS or bool(is_large))
+
+
+def _by_winograd(b: Builder, factors: Factors, slides: Sequence[Slide], columns: int) -> Tensor:
+    x = factors.x
+    (depth,) = Fact(shape=x.shape[-1:]).static_shape
+    squares = [
+        Slide(4, 2, 1, s.before, s.after + s.positions % 2, ceil_div(s.positions, 2))
+        for s in slides
+    ]
+    borders = tuple((slide.before, slide.after) for slide in squares)
+    image = b.once((x, borders), lambda: padded(b, x, squares, factors.zero, depth))
+    check_reach(b, image, squares)
+    tile = b.isa.tile(FLOAT, columns, depth)
+
+    def packed() -> Array:
+        taps = np.moveaxis(factors.weights()[0], 0, 2).reshape(9, -1)
+        points = np.kron(_FILTER_POINTS, _FILTER_POINTS) @ taps
+        return _panels(points.reshape(16, columns, depth), tile)
+
+    size = 16 * ceil_div(columns, tile.columns) * tile.columns * depth
+    y, stores = b.results((x.shape[0], *(slide.positions for slide in slides), columns), x.dtype)
+    b.add(Winograd(stores, tile, image, Tensor.deferred(x.dtype, (size,), packed).at(0, 0)))
+    return y
 
 
 def _pixels_at_once(b: Builder, slide: Slide, columns: int) -> int:

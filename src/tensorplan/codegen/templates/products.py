@@ -1,5 +1,6 @@
 """Matrix products and convolutions, with whatever was fused after them."""
 
+from tensorplan.codegen.isa import Tile
 from tensorplan.codegen.kernel import Kernel, Launch
 from tensorplan.codegen.steps import Product, Stores
 from tensorplan.codegen.templates.nests import collapsed, widest_for
@@ -39,8 +40,7 @@ def product(k: Kernel, step: Product) -> Launch:
         with k.positions(source.shape, top, top + count) as (position, row):
             (addresses + row * 8).store(k.address_of(source.load, position))
         matrix = k.address_of(weights.load, k.unravel(group, weights.shape))
-        # Between them, a block's tiles fetch the next panel.
-        pace = least(k.lift(4 * tile.columns * tile.rows + count - 1) // count, LINE_BYTES)
+        pace = prefetch_pace(k, tile, count)
         with k.loop(first, first + length) as number, k.loop(0, count, tile.rows) as row:
             panel, filled = matrix + number * k.dim(panel_bytes), least(count - row, tile.rows)
             ahead = panel + k.dim(panel_bytes) + k.lift(row) // tile.rows * pace * k.dim(steps)
@@ -54,8 +54,18 @@ def product(k: Kernel, step: Product) -> Launch:
     return k.launch(groups * blocks * panels)
 
 
-def _block_height(step: Product, rows: Dim, *, streams: bool) -> Dim:
+def prefetch_pace(k: Kernel, tile: Tile, rows: Int) -> Int:
+    """The bytes for each step, at which a block's tiles fetch the next panel between them."""
+    return least(k.lift(4 * tile.columns * tile.rows + rows - 1) // rows, LINE_BYTES)
+
+
+def even_height(rows: Dim, tallest: int, unit: int) -> Dim:
     """Blocks are of like height, as a short one would read all the weights for little."""
+    even = ceil_div(rows, maximum(ceil_div(rows, tallest), 1))
+    return minimum(ceil_div(even, unit) * unit, tallest)
+
+
+def _block_height(step: Product, rows: Dim, *, streams: bool) -> Dim:
     unit = step.tile.rows
     if not streams:
         return _FEW_ROWS
@@ -63,8 +73,7 @@ def _block_height(step: Product, rows: Dim, *, streams: bool) -> Dim:
     whole = typical(4 * step.steps * len(step.runs))
     own = min(whole, 2 * abs(typical(stride))) or whole  # windows overlap
     tallest = min(max(_BLOCK_BYTES // own, 3 * _FEW_ROWS), _MOST_ROWS) // unit * unit
-    even = ceil_div(rows, maximum(ceil_div(rows, tallest), 1))
-    return minimum(ceil_div(even, unit) * unit, tallest)
+    return even_height(rows, tallest, unit)
 
 
 def _finish(
