@@ -90,6 +90,19 @@ def test_image_features():
     np.testing.assert_allclose(found, np.concatenate(wanted), atol=2e-3)
 
 
+def test_a_model_of_speech(tmp_path):
+    """Its checkpoint lacks a vector that only training reads."""
+    soundfile, torch = pytest.importorskip("soundfile"), pytest.importorskip("torch")
+    session = session_of(repository := "facebook/wav2vec2-base-960h")
+    sound = np.float32(np.sin(np.arange(12_000) ** 1.3 / 50) / 2)
+    soundfile.write(tmp_path / "sound.wav", sound, 16000, "FLOAT")
+    prepare = transformers.AutoFeatureExtractor.from_pretrained(repository)
+    with torch.no_grad():
+        own = transformers.AutoModelForCTC.from_pretrained(repository)
+        wanted = own(**prepare(sound, sampling_rate=16000, return_tensors="pt")).logits[0]
+    np.testing.assert_allclose(session.predict(tmp_path / "sound.wav"), wanted, atol=1e-2)
+
+
 _TINY = {"num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 32}
 _WHISPER = {"encoder_layers": 1, "d_model": 48, "max_source_positions": 150}
 

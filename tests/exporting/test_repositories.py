@@ -149,6 +149,24 @@ def test_what_cannot_be_exported_says_why(spoil, cause, cli, tmp_path):
     assert (result.status, cause in result.err) == (2, True), result.err
 
 
+def test_weights_that_are_never_read_may_be_missing():
+    from tensorplan.exporting.models import _require_weights
+
+    class Task(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = torch.nn.Linear(2, 2)
+            self.model.for_training = torch.nn.Parameter(torch.ones(2))
+            self.model.has_own_code = False
+
+        def forward(self, x):
+            return self.model(x)
+
+    program = torch.export.export(task := Task(), (torch.ones(1, 2),))
+    with pytest.raises(TensorplanError, match="weights lack weight,"):
+        _require_weights(program, {"for_training", "weight"}, task.model)
+
+
 def test_a_missing_extra_is_named(cli, tmp_path, monkeypatch):
     bert(tmp_path)
     own = cache.version

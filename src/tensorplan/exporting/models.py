@@ -58,7 +58,7 @@ def _score_activation(folder: Path) -> Any:
 
 
 def export_repository(source: Path, folder: Path) -> None:
-    model = _loaded(source)
+    model, missing = _loaded(source)
     task, processor = _Task(model, source).eval(), OwnProcessor(source, model.main_input_name)
     taken, examples = inspect.signature(model.forward).parameters, processor.examples()
 
@@ -82,7 +82,9 @@ def export_repository(source: Path, folder: Path) -> None:
     with torch.no_grad():
         expected = [task(inputs) for inputs in checks]
     dynamic = {name: dict.fromkeys(own, torch.export.Dim.DYNAMIC) for name, own in axes.items()}
-    write_onnx(traced(task, (mixed,), (dynamic,)), folder / MODEL_FILE, axes, [*expected[0]])
+    program = traced(task, (mixed,), (dynamic,))
+    _require_weights(program, missing, model)
+    write_onnx(program, folder / MODEL_FILE, axes, [*expected[0]])
     check_export(folder / MODEL_FILE, list(zip(checks, expected, strict=True)))
     try:
         (folder / PREPROCESSING_FILE).write_bytes(encoded(processor.preprocessing()))
@@ -90,8 +92,21 @@ def export_repository(source: Path, folder: Path) -> None:
         (folder / NO_PREPROCESSING_FILE).write_text(str(error), encoding="utf-8")
 
 
-def _loaded(folder: Path) -> Any:
-    """By a class of transformers itself, from safetensors alone."""
+def _require_weights(program: Any, missing: set[str], model: Any) -> None:
+    """A checkpoint may lack what only training reads, such as wav2vec2's vector for masking."""
+    signature = program.graph_signature
+    names = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}
+    read = (names[node.name] for node in program.graph.nodes if node.name in names and node.users)
+    if lacking := sorted(missing.intersection(name.removeprefix("model.") for name in read)):
+        cause = "; it needs the repository's own code, which is never run"
+        raise ModelError(
+            f"its weights lack {lacking[0]}, which {type(model).__name__} needs"
+            + (cause if model.has_own_code else "")
+        )
+
+
+def _loaded(folder: Path) -> tuple[Any, set[str]]:
+    """The model, built by transformers from safetensors alone, and the weights that it lacks."""
     stated = json.loads(read_text(folder / "config.json"))
     settings = harmless({k: x for k, x in stated.items() if k != "transformers_weights"})
     if (kind := settings["model_type"]) not in transformers.CONFIG_MAPPING:
@@ -115,14 +130,6 @@ def _loaded(folder: Path) -> Any:
     )
     is_base = model.base_model is model
     pooler = {key for key in report["missing_keys"] if is_base and key.startswith("pooler.")}
-    if missing := sorted(set(report["missing_keys"]) - pooler):
-        raise ModelError(
-            f"its weights lack {missing[0]}, which {type(model).__name__} needs"
-            + (
-                "; it needs the repository's own code, which is never run"
-                if "auto_map" in stated
-                else ""
-            )
-        )
     model.has_random_pooler = bool(pooler)
-    return model
+    model.has_own_code = "auto_map" in stated
+    return model, set(report["missing_keys"]) - pooler
