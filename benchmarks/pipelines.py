@@ -20,8 +20,16 @@ def affine(x):
     return x * 3 + 1
 
 
+def cast(image):
+    return tf.cast(image, tf.float32)
+
+
 def scaled(image):
-    return tf.cast(image, tf.float32) / 255
+    return cast(image) / 255
+
+
+def cropped(image):
+    return image[8:-8, 8:-8]
 
 
 def normalized(image):
@@ -40,9 +48,10 @@ def images(count, side):
 def cases():
     yield "`range(200_000).map(x*3+1).batch(256)`", Dataset.range(200_000).map(affine).batch(256)
     large, small = images(512, 224), images(8192, 32)
-    for function in (normalized, centered, scaled):
+    for function in (normalized, centered, scaled, cast, cropped):
         dataset = large.map(function, AUTOTUNE).batch(32).prefetch(AUTOTUNE)
         yield f"512 images of 224x224x3, {function.__name__}, in batches of 32", dataset
+    yield "The same, scaled, without batches", large.map(scaled, AUTOTUNE)
     for function in (normalized, centered):
         dataset = large.batch(32).map(function, AUTOTUNE).prefetch(AUTOTUNE)
         yield f"The same, batched first and then {function.__name__}", dataset

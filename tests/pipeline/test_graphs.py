@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tensorplan
 from tensorplan import TensorplanError
-from tensorplan.pipeline import functions, operations, run, topology
+from tensorplan.pipeline import functions, run, streams, topology
 from tests.pipeline.tf_data import Dataset, assert_same, model_of, plain, random_pipeline, save
 
 GENERATOR = np.random.default_rng(0)
@@ -107,19 +107,34 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_functions_give_what_tf_data_gives(name):
+def test_functions_give_what_tf_data_gives(name, monkeypatch):
     dataset = Dataset.from_tensor_slices((ROWS, LABELS)).map(plain(FUNCTIONS[name]))
-    assert_same(run(model_of(dataset)), dataset)
+    assert_same(run(model := model_of(dataset)), dataset)
+    monkeypatch.setattr(streams, "_pays_for_threads", lambda *_: True)
+    assert_same(run(model, threads=2), dataset)
+
+
+@pytest.mark.parametrize("drop_remainder", [False, True])
+def test_runs_of_large_elements_fill_batches_across_blocks(drop_remainder):
+    def both(image):
+        return (tf.cast(image[1:, ::-1], tf.float32) / 255 - 0.5) * 2, tf.minimum(image + 9, 200)
+
+    pixels = np.random.default_rng(0).integers(256, size=(5, 200, 200, 3), dtype=np.uint8)
+    dataset = Dataset.from_tensor_slices(pixels).repeat(3).map(plain(both)).batch(4, drop_remainder)
+    assert_same(run(model_of(dataset), threads=2), dataset)
 
 
 def test_an_elementwise_function_is_called_on_whole_batches(monkeypatch):
-    sizes, compute = [], operations.compute
+    sizes, call = [], functions.Function.__call__
     monkeypatch.setattr(
-        operations, "compute", lambda *given: sizes.append(given[1][0].size) or compute(*given)
+        functions.Function,
+        "__call__",
+        lambda *given: sizes.append(given[1][0].size) or call(*given),
     )
+    monkeypatch.setattr(np, "stack", None)  # which joins results that were made row by row
     model = model_of(Dataset.range(1000).map(plain(lambda x: x * 3 + 1)).batch(256))
     assert np.concatenate(list(run(model))).tolist() == list(range(1, 3000, 3))
-    assert sizes == [1000, 1000]
+    assert sizes == [1000]
 
 
 def test_large_batches_are_made_by_each_numa_node_in_turn(monkeypatch, threads):
@@ -127,14 +142,14 @@ def test_large_batches_are_made_by_each_numa_node_in_turn(monkeypatch, threads):
         pytest.skip("only Linux pins threads")
     if len(cpus := sorted(topology.os.sched_getaffinity(0))[:2]) < 2:
         pytest.skip("needs two CPUs")
-    seen, call = {}, functions.Function.__call__
+    seen, call = {}, functions.Function.write
 
-    def noting(self, block):
-        seen[int(block[0][0])] = topology.os.sched_getaffinity(0)
-        return call(self, block)
+    def noting(self, block, destinations):
+        seen.update(dict.fromkeys(block[0].tolist(), topology.os.sched_getaffinity(0)))
+        call(self, block, destinations)
 
     monkeypatch.setattr(topology, "numa_nodes", lambda: [{cpu} for cpu in cpus])
-    monkeypatch.setattr(functions.Function, "__call__", noting)
+    monkeypatch.setattr(functions.Function, "write", noting)
     dataset = Dataset.range(8).map(plain(lambda x: tf.fill([100_000], x)), 2).batch(2)
     assert_same(run(model_of(dataset)), dataset)
     assert [seen[x] for x in range(8)] == [{cpus[x // 2 % 2]} for x in range(8)]

@@ -1,10 +1,10 @@
 """Map-and-batch: workers write each result straight into its place in the batch."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from operator import index as as_integer
-from threading import Event, Lock
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from tensorplan.kernels.buffers import Ring
 from tensorplan.ops.datasets import AUTOTUNE
 from tensorplan.pipeline import topology
 from tensorplan.pipeline.executor import Executor, Job
-from tensorplan.pipeline.topology import Team
 
 _LEAST_RING_BYTES = 128 << 10  # smaller arrays do not get pages of their own from `malloc`
 
@@ -39,32 +38,14 @@ def map_and_batch(
         if number is not None and as_integer(number) < 1:
             raise ValueError(f"{name} must be 1 or more, not {number}")
     teams = topology.teams(threads, topology.numa_nodes() if numa_nodes is None else numa_nodes)
-    return batches(iterable, fn, as_integer(batch_size), drop_remainder, teams)
-
-
-def batches(
-    items: Iterable[Any],
-    function: Callable[[Any], Any],
-    size: int,
-    drop_remainder: bool,
-    teams: Sequence[Team],
-    interrupt: Event | None = None,
-) -> Executor:
+    size = as_integer(batch_size)
     depth = 1 + max(-(-team.threads // size) for team in teams)  # to keep every thread busy
     rings = [defaultdict[int, Ring](lambda: Ring(depth + 1)) for _ in teams]
 
     def plan(group: list[Any], team: int) -> Job:
-        return _Batch(function, group, rings[team])
+        return _Batch(fn, group, rings[team])
 
-    return Executor(
-        items,
-        plan,
-        teams,
-        depth=depth,
-        size=size,
-        drop_remainder=drop_remainder,
-        interrupt=interrupt,
-    )
+    return Executor(iterable, plan, teams, depth=depth, size=size, drop_remainder=drop_remainder)
 
 
 class _Batch(Job):

@@ -11,9 +11,10 @@ from tensorplan.limits import MAX_STAGES
 from tensorplan.ops import datasets
 from tensorplan.ops.control import Control
 from tensorplan.pipeline import streams
-from tensorplan.pipeline.functions import Body, Function, constant
+from tensorplan.pipeline.functions import Function
 from tensorplan.pipeline.operations import can_compute
 from tensorplan.pipeline.streams import Batching, Stream, Upstream
+from tensorplan.pipeline.tracing import Body, constant
 
 _AUTOTUNED_DEPTH = 2
 _OPS_NAMED = 5

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tensorplan.errors import ShapeError, TensorplanError
 from tensorplan.ir import LEFT_OUT, Array, Arrays, DType, Fact, Facts, Op
@@ -13,6 +14,7 @@ from tensorplan.ops.control import Branch, Call
 from tensorplan.ops.elementwise import Cast, Elementwise, Select, Where
 from tensorplan.ops.functions import FUNCTIONS
 from tensorplan.ops.indexing import Gather, GatherNd, OneHot
+from tensorplan.ops.movement import Movement
 from tensorplan.ops.reduce import Reduce
 from tensorplan.ops.sources import Constant, FillLike, Measure
 from tensorplan.ops.state import Assertion, Barrier
@@ -21,10 +23,13 @@ from tensorplan.ops.views import Identities, View
 Kernel: TypeAlias = Callable[[int, Arrays], Arrays]
 """From a number of rows and the operands. Those that vary have that many rows, as results do."""
 
+Writer: TypeAlias = Callable[[Arrays, Array], object]
+"""From the operands, and the array that is to hold the result."""
+
 _DIVISIONS = ("div", "floor_div", "mod", "fmod")
 _FLOATS = (DType.FLOAT32, DType.FLOAT64)
-# These functions' own rules also take integers, or more than two operands.
-_ON_TWO_FLOATS = {"add": np.add, "div": np.divide, "max": np.maximum, "min": np.minimum}
+_ON_TWO_NUMBERS: dict[str, object] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+_ON_TWO_NUMBERS |= {"max": np.maximum, "min": np.minimum}
 
 
 class ElementError(TensorplanError):
@@ -95,11 +100,32 @@ def is_elementwise(spec: Op, operands: Facts, outputs: Facts) -> bool:
 
 
 def _ufunc(spec: Op, operands: Facts) -> np.ufunc | None:
-    """For floats, NumPy's own function is the whole rule."""
-    if type(spec) is not Elementwise or operands[0].dtype not in _FLOATS:
+    """NumPy's own function, where that is the whole rule."""
+    if type(spec) is not Elementwise or any(f.dtype is not operands[0].dtype for f in operands):
         return None
-    rule = _ON_TWO_FLOATS.get(spec.function, FUNCTIONS[spec.function].arrays)
+    dtype, rule = operands[0].dtype, _ON_TWO_NUMBERS.get(spec.function)
+    if dtype in _FLOATS:
+        rule = np.divide if spec.function == "div" else rule or FUNCTIONS[spec.function].arrays
+    elif not (dtype.is_integer and dtype.is_native):
+        return None
     return rule if isinstance(rule, np.ufunc) and rule.nin == len(operands) else None
+
+
+def writer(spec: Op, operands: Facts, varies: Sequence[bool], outputs: Facts) -> Writer | None:
+    """None unless the op can put its result into a given array, which may be an operand."""
+    if not (outputs and is_elementwise(spec, operands, outputs)):
+        return None
+    aligned, source, result = (
+        _aligner(operands, varies, outputs),
+        operands[0].dtype,
+        outputs[0].dtype,
+    )
+    if ufunc := _ufunc(spec, operands):
+        return lambda arrays, out: ufunc(*aligned(arrays), out=out)
+    is_numeric = source.is_native and (source.is_float or source.is_integer)
+    if isinstance(spec, Cast) and varies[0] and is_numeric and result in _FLOATS:
+        return lambda arrays, out: np.copyto(out, arrays[0], "unsafe")
+    return None
 
 
 def makes_its_result(spec: Op, operands: Facts) -> bool:
@@ -107,17 +133,13 @@ def makes_its_result(spec: Op, operands: Facts) -> bool:
     return isinstance(spec, Cast) or _ufunc(spec, operands) is not None
 
 
-def kernel(
-    spec: Op, operands: Facts, varies: Sequence[bool], outputs: Facts, spare: Sequence[bool]
-) -> Kernel:
-    """One call for a whole block where the op allows, and otherwise one for each row.
-
-    It may write over the operands that are `spare`.
-    """
+def kernel(spec: Op, operands: Facts, varies: Sequence[bool], outputs: Facts) -> Kernel:
+    """One call for a whole block where the op allows, and otherwise one for each row."""
     if isinstance(spec, Select) and operands[0].rank == operands[1].rank:
         spec = Where()
     if is_elementwise(spec, operands, outputs):
-        return _broadcasting(spec, operands, varies, outputs, spare)
+        aligned = _aligner(operands, varies, outputs)
+        return lambda _, arrays: compute(spec, aligned(arrays), outputs)
     varying = [index for index, does in enumerate(varies) if does]
     if isinstance(spec, Reduce) and spec.empty_is_noop and varying == [0]:
         rank = operands[0].rank or 1
@@ -133,25 +155,26 @@ def kernel(
         columns = zip(*(compute(spec, given, outputs) for given in each), strict=True)
         return [np.stack(column) if rows > 1 else column[0][None] for column in columns]
 
-    return row_by_row
+    def as_views(rows: int, arrays: Arrays) -> Arrays:
+        """What is a view of the first row, as a crop is, is the same view of every other."""
+        x, *settings = arrays
+        firsts = compute(spec, [x[0, ...], *settings], outputs)
+        if not all(np.may_share_memory(first, x) for first in firsts):
+            return row_by_row(rows, arrays) if rows > 1 else [first[None] for first in firsts]
+        return [as_strided(f, (rows, *f.shape), (x.strides[0], *f.strides)) for f in firsts]
+
+    only_moves = isinstance(spec, Movement) and varying == [0]
+    return as_views if only_moves and operands[0].dtype.is_native else row_by_row
 
 
-def _broadcasting(
-    spec: Op, operands: Facts, varies: Sequence[bool], outputs: Facts, spare: Sequence[bool]
-) -> Kernel:
+def _aligner(operands: Facts, varies: Sequence[bool], outputs: Facts) -> Callable[[Arrays], Arrays]:
+    """Gives the operands that vary the result's rank, so that their rows broadcast together."""
     rank = len(outputs[0].static_shape)
     indices = [
         (slice(None), *[None] * (rank - len(fact.static_shape))) if does else ...
         for fact, does in zip(operands, varies, strict=True)
     ]
-
-    def aligned(arrays: Arrays) -> Arrays:
-        return [array[index] for array, index in zip(arrays, indices, strict=True)]
-
-    target = next((i for i, fact in enumerate(operands) if spare[i] and fact == outputs[0]), None)
-    if target is not None and (ufunc := _ufunc(spec, operands)):
-        return lambda _, arrays: [ufunc(*aligned(arrays), out=arrays[target])]
-    return lambda _, arrays: compute(spec, aligned(arrays), outputs)
+    return lambda arrays: [array[index] for array, index in zip(arrays, indices, strict=True)]
 
 
 def _operand_that_leads(spec: Op, operands: Facts) -> int | None:

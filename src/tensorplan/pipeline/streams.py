@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorplan.ir import Array, Arrays, DType, Node
+from tensorplan.ir import Arrays, DType, Node
 from tensorplan.pipeline import topology
-from tensorplan.pipeline.batching import batches
 from tensorplan.pipeline.executor import Executor, Job
-from tensorplan.pipeline.functions import Block, Function, rows_of, split
+from tensorplan.pipeline.functions import Block, Function, rows_of
+from tensorplan.pipeline.mapping import mapped_on
 from tensorplan.pipeline.operations import ElementError
 from tensorplan.pipeline.topology import Team
 
@@ -22,7 +22,8 @@ Blocks: TypeAlias = Generator[Block, None, None]
 Stream: TypeAlias = Callable[["Upstream"], Blocks]
 
 _COUNTED_ROWS = 16_384
-_THREAD_BYTES = 512 << 10  # the work on one element that pays for handing it to a thread
+_THREAD_BYTES = 512 << 10  # the work on one run of elements that pays for handing it to a thread
+_LEAST_ROW_BYTES = 16 << 10  # an op that takes smaller elements one by one never lets go of the GIL
 
 
 class _InterruptedError(Exception):
@@ -158,43 +159,34 @@ def _joined(blocks: Sequence[Block], stage: Node) -> Block:
 def mapped(
     upstream: Upstream, function: Function, threads: int | None, batching: Batching | None = None
 ) -> Blocks:
-    """Small elements are mapped a block at a time, and large ones one by one on `threads`."""
-    interrupt = Event()
+    """Small elements are mapped a block at a time, and large ones in runs on `threads`."""
+
+    def in_turn(blocks: Iterable[Block]) -> Iterator[Block]:
+        results = (result for _, result in function.over(blocks))
+        return _grouped(results, batching) if batching else results
+
+    interrupt, size = Event(), batching.size if batching else None
     with upstream.until(interrupt).blocks() as later:
         if not (first := next(later, None)):
             return
-        blocks, is_small = chain([first], later), function.row_bytes(first) < _THREAD_BYTES
+        blocks, is_large = chain([first], later), _pays_for_threads(function, first, size)
         del first
-        if is_small or threads == 0:
-            results = (result for _, result in function.over(blocks))
-            yield from _grouped(results, batching) if batching else results
+        if threads == 0 or not is_large:
+            yield from in_turn(blocks)
             return
         teams = topology.teams(threads, topology.numa_nodes())
-        elements = (element for block in blocks for element in split(block, 1))
-        if batching:
-            yield from _batched_on(teams, elements, function, batching, interrupt)
-            return
-        depth = 1 + max(team.threads for team in teams)
-        with Executor(
-            elements, lambda items, _: Job(function, items), teams, depth=depth, interrupt=interrupt
-        ) as executor:
-            yield from executor
+        with mapped_on(teams, blocks, function, size, interrupt) as executor:
+            for runs, results in executor:
+                if results is None:  # this way finds the element that is at fault
+                    yield from in_turn(runs)
+                elif not batching:
+                    yield results
+                elif len(results[0]) == size or not batching.drop_remainder:
+                    yield tuple(component[None] for component in results)
 
 
-def _batched_on(
-    teams: Sequence[Team],
-    elements: Iterable[Block],
-    function: Function,
-    batching: Batching,
-    interrupt: Event,
-) -> Blocks:
-    def row(element: Block) -> tuple[Array, ...]:
-        return tuple(component[0, ...] for component in function(element))
-
-    stage, size, drop_remainder = batching
-    with batches(elements, row, size, drop_remainder, teams, interrupt) as executor:
-        try:
-            for batch in executor:
-                yield tuple(component[None] for component in batch)
-        except ValueError as error:
-            raise ElementError(f"{stage}: {error}") from error
+def _pays_for_threads(function: Function, block: Block, batch_size: int | None) -> bool:
+    row_bytes, rows = function.row_bytes(block), len(block[0])
+    return (
+        row_bytes >= _LEAST_ROW_BYTES and row_bytes * min(rows, batch_size or rows) >= _THREAD_BYTES
+    )
