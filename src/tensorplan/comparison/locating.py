@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from tensorplan.comparison.diagnosis import compared
-from tensorplan.comparison.subjects import ComparedPlan
 from tensorplan.engines.base import Tensors
 from tensorplan.engines.config import EngineConfig
 from tensorplan.errors import TensorplanError, holding_warnings
@@ -23,6 +21,9 @@ def where_they_part(
     config: EngineConfig = _OWN_RUNTIME,
 ) -> str | None:
     """A sentence on the first node of `other` that diverges, if one can be found."""
+    from tensorplan.comparison.diagnosis import compared  # which only a mismatch needs
+    from tensorplan.comparison.subjects import ComparedPlan
+
     if is_pipeline(original.graph):
         return None
     with ExitStack() as stack, holding_warnings():

@@ -2,6 +2,7 @@
 
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -65,7 +66,7 @@ class NodeBuilder:
 
     def build_all(self, spec: Op, operands: Sequence[Operand], outputs: int) -> list[Value]:
         facts = [self.fact(operand) for operand in operands]
-        results = _padded(apply(spec, facts, is_strict=True), outputs)
+        results = _padded(_inferred(spec, tuple(facts)), outputs)
         if (op := self.encoder.encode(Request(spec, operands, facts, results))) is None:
             raise MatchFailure
         only_moves = isinstance(spec, View | Movement) and isinstance(operands[0], Value)
@@ -124,6 +125,12 @@ class NodeBuilder:
 
     def _drafted(self, node: Node) -> None:
         self.nodes.append(node)
+
+
+@lru_cache(maxsize=1024)
+def _inferred(spec: Op, operands: tuple[Fact, ...]) -> Facts:
+    """A pass builds the same few nodes in every layer of a model."""
+    return apply(spec, operands, is_strict=True)
 
 
 def _padded(facts: Facts, count: int) -> Facts:
