@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -37,7 +38,7 @@ _CPU = EngineConfig("onnxruntime")
 _PLAIN = replace(_CPU, optimize=False)
 _WEBGPU = replace(_CPU, device="webgpu")
 _WEBGPU_SECONDS = 60  # for one sample, with the compiling of its shaders
-_BROKEN = 0.1  # an error that no order of summing explains
+_FROM_SUMS = 20  # times the error at most, where sums are in float16; about 5 is usual
 _NO_WEBGPU = re.compile(r"took over|shader-?f16|requires f16", re.IGNORECASE)
 
 
@@ -106,7 +107,7 @@ class HalfTarget(Target):
         ]
         if self._half is DType.FLOAT16:
             confirmations.append(_replayed(model, _CPU, f"{runtime} on the CPU", replay))
-            confirmations.append(self._on_webgpu(model, replay))
+            confirmations.append(self._on_webgpu(model, replay, rounded))
         else:
             lacking = "neither its CPU provider nor WebGPU computes in bfloat16"
             confirmations.append(Confirmation(f"{runtime}, on the file itself", "skipped", lacking))
@@ -120,24 +121,14 @@ class HalfTarget(Target):
             return Confirmation(by, "skipped", f"it refuses the float32 model too: {fault}")
         return Confirmation(by, "failed", fault)
 
-    def _on_webgpu(self, model: Model, replay: Replay) -> Confirmation:
+    def _on_webgpu(self, model: Model, replay: Replay, rounded: Confirmation) -> Confirmation:
         try:
             by = f"WebGPU {installed_version(webgpu)}"
         except UnavailableError as error:
             return Confirmation("WebGPU", "skipped", str(error))
-        found = _replayed(model, _WEBGPU, by, replay)
-        if found.status != "failed":
-            return found
-        if _NO_WEBGPU.search(found.finding):
-            return Confirmation(
-                by, "skipped", f"it is too slow here, or lacks float16: {found.finding}"
-            )
-        if (wide := _replayed(self._scheme.model, _WEBGPU, by, replay)).status == "failed":
-            return Confirmation(by, "skipped", f"it fails on the float32 model too: {wide.finding}")
-        if found.figures.get("error", inf) > _BROKEN:
-            return found
-        advice = f"it sums in float16; to keep the error there too, set {option('chip')} to webgpu"
-        return replace(found, status="differs", finding=f"{found.finding}, as {advice}")
+        narrow = _replayed(model, _WEBGPU, by, replay)
+        wide = partial(_replayed, self._scheme.model, _WEBGPU, by, replay)
+        return webgpu_verdict(narrow, wide, rounded.figures.get("error", 0))
 
     def _notes(self, narrow: set[Node]) -> Iterator[str]:
         scheme, shares = self._scheme, defaultdict[str, float](float)
@@ -151,6 +142,24 @@ class HalfTarget(Target):
         for reason, (first, *others) in scheme.kept_nodes().items():
             more = f" So it is with {len(others)} more." if others else ""
             yield f"Node '{first.label}' ({first.op}) stays in float32, as {reason}.{more}"
+
+
+def webgpu_verdict(
+    narrow: Confirmation, wide: Callable[[], Confirmation], expected: float
+) -> Confirmation:
+    """From replays of the file and of the float32 model. `expected` is the error on other GPUs."""
+    if narrow.status != "failed":
+        return narrow
+    if _NO_WEBGPU.search(narrow.finding):
+        finding = f"it is too slow here, or lacks float16: {narrow.finding}"
+        return Confirmation(narrow.by, "skipped", finding)
+    if (other := wide()).status == "failed":
+        finding = f"it fails on the float32 model too: {other.finding}"
+        return Confirmation(narrow.by, "skipped", finding)
+    if narrow.figures.get("error", inf) > _FROM_SUMS * max(expected, _USUAL_ERRORS[DType.FLOAT16]):
+        return narrow
+    advice = f"It sums in float16. To keep the error there too, set {option('chip')} to webgpu"
+    return replace(narrow, status="differs", finding=f"{narrow.finding}. {advice}")
 
 
 def _percent(share: float) -> str:
