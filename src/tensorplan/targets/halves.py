@@ -99,22 +99,21 @@ class HalfTarget(Target):
             {"share_of_macs": sum(map(scheme.macs.__getitem__, narrow)) / total} if total else {}
         )
         runtime = f"ONNX Runtime {find_engine('onnxruntime').version()}"
-        rounding = f"{runtime}, rounding to {self._half} after each op"
-        rounded = _replayed(as_on_gpu(model), _CPU, rounding, replay)
+        rounded = _replayed(as_on_gpu(model), _CPU, "Rounding each op", replay)
         confirmations = [
             self._checked(model),
             replace(rounded, figures={**rounded.figures, **figures}),
         ]
         if self._half is DType.FLOAT16:
-            confirmations.append(_replayed(model, _CPU, f"{runtime} on the CPU", replay))
+            confirmations.append(_replayed(model, _CPU, runtime, replay))
             confirmations.append(self._on_webgpu(model, replay, rounded))
         else:
             lacking = "neither its CPU provider nor WebGPU computes in bfloat16"
-            confirmations.append(Confirmation(f"{runtime}, on the file itself", "skipped", lacking))
+            confirmations.append(Confirmation(runtime, "skipped", lacking))
         return Finished(model, confirmations, notes=list(self._notes(narrow)))
 
     def _checked(self, model: Model) -> Confirmation:
-        by = f"the checker of onnx {onnx.__version__}"
+        by = f"onnx.checker {onnx.__version__}"
         if not (fault := _fault_in(model)):
             return Confirmation(by, "passed", "every type and shape agrees with its op's schema")
         if _fault_in(self._scheme.model):
