@@ -1,6 +1,6 @@
 """`quantize --for float16` beside the stock converters: [MODEL ...] [--type bfloat16]
 
-Ours gets 16 samples, and the peers take none. One rule scores all the files. A file is good if it
+Ours gets 24 samples, and the peers take none. One rule scores all the files. A file is good if it
 passes onnx's full checker wherever the original does, loads in ONNX Runtime with default settings,
 and has at most the usual error on 8 fresh samples, with each op rounded as on a GPU. One fresh
 sample of each text model is padded, and one of each sound model is silent.
@@ -28,7 +28,7 @@ from tensorplan.evaluation.metrics import ErrorMeter, largest_error
 from tensorplan.targets.base import TargetOptions
 from tensorplan.targets.catalog import find_target
 
-GIVEN, FRESH = 16, 8
+GIVEN, FRESH = 24, 8
 ONE_THREAD = EngineConfig(threads=1)
 
 

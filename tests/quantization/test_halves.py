@@ -181,6 +181,12 @@ def test_an_epsilon_still_guards_silence():
         norm.assert_close({"x": X * np.float32(scale)})
 
 
+def test_the_smallest_probabilities_survive():
+    text = "g (float[N, 32] x) => (float[N, 32] y) { a = MatMul(x, U) y = Softmax(a) }"
+    classifier = Converted(text, {"x": 3 * X})
+    assert (classifier.narrow, classifier.casts) == ({"a"}, 2)
+
+
 GROWING = {
     "sum": "pooled = ReduceSum(b, first)",
     "running sum": "pooled = CumSum(b, zero)",

@@ -65,13 +65,13 @@ def test_the_search_keeps_a_sensitive_layer_in_float32(tmp_path):
 
 def test_each_call_of_a_function_has_its_own_precision(tmp_path):
     source = source_of("""g (float[N, 32] x) => (float[N, 32] y) {
-        a = local.scaled<by=1.0>(x, U) b = local.scaled<by=1e6>(a, V) y = Identity(b) }
+        a = local.scaled<by=1.0>(x, U) b = local.scaled<by=1e4>(a, V) y = Identity(b) }
         <domain: "local", opset_import: ["" : 22]>
         scaled <by> (x, w) => (y) { k = Constant<value_float: float = @by>() s = Mul(x, k)
-        y = MatMul(s, w) }""")
+        p = MatMul(s, w) y = Tanh(p) }""")
     result = quantized(source, tmp_path)
     assert [layer.precision for layer in result.layers] == ["float16", "float32"]
-    assert "limit of 65504" in result.layers[1].reason
+    assert "too large for float16" in result.layers[1].reason
 
 
 def test_bfloat16_keeps_an_opset_in_which_the_model_runs(tmp_path):
@@ -93,6 +93,7 @@ def failure(error=None, finding="it is off"):
         (failure(0.03), None, "differs"),
         (failure(1e30), None, "failed"),
         (failure(finding="cannot load the model"), None, "failed"),
+        (failure(finding="cannot load it: Failed to get a WebGPU adapter"), None, "skipped"),
         (failure(0.5), failure(0.5), "skipped"),
         (failure(finding="cannot run the model: it took over 60 s"), None, "skipped"),
     ],

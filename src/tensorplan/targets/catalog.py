@@ -7,6 +7,8 @@ from tensorplan.targets.base import Target, TargetOptions
 
 _CLASSES = {
     "qnn-htp": "qnn:QnnHtp",
+    "float16": "halves:HalfTarget",
+    "bfloat16": "halves:HalfTarget",
 }
 _KEYWORDS = {"chip": "chip", "max_ram_bytes": "max_ram", "max_flash_bytes": "max_flash"}
 

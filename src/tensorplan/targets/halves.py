@@ -39,7 +39,11 @@ _PLAIN = replace(_CPU, optimize=False)
 _WEBGPU = replace(_CPU, device="webgpu")
 _WEBGPU_SECONDS = 60  # for one sample, with the compiling of its shaders
 _FROM_SUMS = 20  # times the error at most, where sums are in float16; about 5 is usual
-_NO_WEBGPU = re.compile(r"took over|shader-?f16|requires f16", re.IGNORECASE)
+_NOT_HERE = {  # by what WebGPU's errors say
+    "WebGPU ad|offers no device": "it finds no GPU on this machine",
+    "shader-?f16|requires f16": "this machine's GPU lacks float16",
+    "took over": f"it takes over {_WEBGPU_SECONDS} s for a sample on this machine",
+}
 
 
 class HalfTarget(Target):
@@ -149,9 +153,9 @@ def webgpu_verdict(
     """From replays of the file and of the float32 model. `expected` is the error on other GPUs."""
     if narrow.status != "failed":
         return narrow
-    if _NO_WEBGPU.search(narrow.finding):
-        finding = f"it is too slow here, or lacks float16: {narrow.finding}"
-        return Confirmation(narrow.by, "skipped", finding)
+    for pattern, reason in _NOT_HERE.items():
+        if re.search(pattern, narrow.finding, re.IGNORECASE):
+            return Confirmation(narrow.by, "skipped", reason)
     if (other := wide()).status == "failed":
         finding = f"it fails on the float32 model too: {other.finding}"
         return Confirmation(narrow.by, "skipped", finding)

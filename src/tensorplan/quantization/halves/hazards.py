@@ -158,6 +158,9 @@ class Hazards:
                 found |= dict.fromkeys(
                     {unit, *before}, "it is part of an angle, which must be exact"
                 )
+        last = flow.upstream(flow.model.graph.outputs, growth.only_moves)
+        reason = "it gives probabilities, of which 16 bits would round some to 0 or 1"
+        found |= {u: reason for u in last if u.function == "sigmoid" or u.node.op == "Softmax"}
         deciding = {unit: xs for unit in flow.units if (xs := self._deciding(unit))}
         before = flow.upstream((x for xs in deciding.values() for x in xs), _is_light)
         reason = "it is part of a comparison, an index or a coordinate, which must be exact"
