@@ -13,7 +13,7 @@ import numpy as np
 from tensorplan.comparison.distance import EXACT
 from tensorplan.comparison.folding import Folding
 from tensorplan.comparison.layouts import layouts
-from tensorplan.comparison.sketches import Sketches, WeightNorms
+from tensorplan.comparison.sketches import Distances, Sketches, WeightNorms, tying
 from tensorplan.comparison.structure import PRODUCTS, is_transparent, kind_of
 from tensorplan.comparison.traced import Counterpart, TracedModel
 from tensorplan.comparison.traces import TensorStore
@@ -66,7 +66,7 @@ class _Sweep:
         self._folding = Folding(matcher.reference, matcher.other)
         self.found: dict[Value, Counterpart] = {}
         self._taken: defaultdict[Value, dict[Value, float]] = defaultdict(dict)  # by their roots
-        self._distances: dict[Counterpart, float] = {}  # from the tensor at hand
+        self._distances: Distances  # from the tensor at hand
         self._claims: defaultdict[Value, set[Value]] = defaultdict(set)  # of the sweep before
         for value, match in before.items():
             self._claims[self._reference.root(match.reference)].add(self._other.root(value))
@@ -77,7 +77,7 @@ class _Sweep:
 
     def visit(self, value: Value, node: Node) -> None:
         array = self._other.real(value, self._trace)
-        self._distances = dict(self._matcher.sketches.distances(array))
+        self._distances = self._matcher.sketches.distances(array)
         match = self._choice(value, node, _telling_distance(array))
         old = self._before.get(value)
         if old and not (match and self._distance(match) < _CLEARLY * self._distance(old) - EXACT):
@@ -87,7 +87,7 @@ class _Sweep:
             self.take(value, match, self._distance(match))
 
     def _distance(self, match: Counterpart) -> float:
-        return self._distances.get(match, inf)
+        return self._distances.to(match)
 
     def _is_alike_in_type(self, value: Value, match: Counterpart) -> bool:
         """Integers whose scale is unknown do not stand for real numbers."""
@@ -101,7 +101,7 @@ class _Sweep:
         is_doubtful = not twin and _DOUBTFUL < least < inf and not is_transparent(node)
         if is_doubtful and (stand_in := self._stand_in(value, node, sources)):
             return stand_in
-        near = [match for match, gap in alike.items() if gap <= 1.01 * least + 1e-7]
+        near = [match for match, gap in alike.items() if gap <= tying(least)]
         best = min(near, key=lambda match: self._unlikeness(node, match), default=None)
         # A node that computes something cannot stand for its own operand, if it has a twin.
         is_stale = best is not None and self._reference.root(best.reference) in sources
@@ -127,7 +127,7 @@ class _Sweep:
         nearby = {x for y in results for x in self._folding.chain(y)} if limit > 0 else set()
         return {
             match: gap
-            for match, gap in self._distances.items()
+            for match, gap in self._distances.nearest(limit, nearby).items()
             if gap <= limit or (gap <= _ALIKE / 2 and match.reference in nearby)
         }
 
