@@ -359,4 +359,5 @@ def test_bfloat16_needs_an_opset_that_has_it():
         y = Conv(x, w) }"""
     feeds = {"x": X[None, :1, :4]}
     old, new = (Converted(text, feeds, half=DType.BFLOAT16, opset=opset) for opset in (17, 22))
-    assert (old.reasons, new.narrow) == ("Conv does not take bfloat16", {"y"})
+    assert old.reasons.startswith("Conv does not take bfloat16")
+    assert new.narrow == {"y"}

@@ -70,7 +70,7 @@ class Hazards:
             if DType.UNKNOWN in (flow.fact(x).dtype for x in unit.inputs + unit.outputs):
                 yield "the types of its tensors are unknown"
             elif any(map(flow.is_float32, unit.inputs + unit.outputs)):
-                yield f"{node.op} does not take {self._half}"
+                yield f"{node.op} does not take {self._half} in this model's opset"
             yield "it is not in float32"
         if node.op == "BitCast":
             yield "it reads a number's bits"
