@@ -193,7 +193,7 @@ class CompiledModel:
         space.partners = space.partners[:partners]
         space.partners += [_Workspace(code.slots) for _ in range(partners - len(space.partners))]
         for each in (*space.partners, space):
-            each.table[:] = table[:]
+            ctypes.memmove(each.table, table, ctypes.sizeof(table))
             each.reserve(needed)
         space.is_shared = table[team.THREADS] > 1 and table[team.WORK] > team.WORTH_WAKING
         space.shapes = [array.shape for array in arrays]

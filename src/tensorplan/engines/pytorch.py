@@ -35,6 +35,15 @@ _SYMBOLIC: dict[str, Callable[..., Any]] = {
     "torch.sym_min": min,
     "torch.sym_not": operator.not_,
 }
+
+
+@cache
+def _torch() -> Any:
+    with needing("torch", "running a PyTorch model"):
+        import torch
+    return torch
+
+
 _REACH_OUTSIDE = ("from_file", "_print")
 _MEMORY_FORMATS = {2: "channels_last", 3: "channels_last_3d", 4: "preserve_format"}
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
@@ -204,10 +213,3 @@ def _function(target: str) -> Callable[..., Any]:
 def _with_autocast(_: str, dtype: Any, is_on: bool, __: bool, body: Any, *operands: Any) -> Any:
     with _torch().autocast("cpu", dtype if is_on else None, is_on):
         return body(*operands)
-
-
-@cache
-def _torch() -> Any:
-    with needing("torch", "running a PyTorch model"):
-        import torch
-    return torch

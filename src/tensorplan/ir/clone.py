@@ -66,7 +66,8 @@ def _twin(value: Value) -> Value:
 
 def _copy(item: _Item) -> _Item:
     """`copy.copy`, in a fifth of the time."""
-    return type(item)(*_fields_of(type(item))(item))
+    kind: type = type(item)
+    return type(item)(*_fields_of(kind)(item))
 
 
 @cache

@@ -112,11 +112,13 @@ class Op:
     # All families share these three. Compiling them for each would slow every command's start.
 
     def __eq__(self, other: object) -> bool:
-        values = _fields_of(type(self))
-        return isinstance(other, Op) and type(other) is type(self) and values(self) == values(other)
+        kind: type = type(self)
+        values = _fields_of(kind)
+        return isinstance(other, Op) and type(other) is kind and values(self) == values(other)
 
     def __hash__(self) -> int:
-        return hash(_fields_of(type(self))(self))
+        kind: type = type(self)
+        return hash(_fields_of(kind)(self))
 
     def __repr__(self) -> str:
         shown = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.repr)

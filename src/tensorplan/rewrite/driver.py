@@ -1,6 +1,6 @@
 """The worklist driver. A rule proposes a change; this and `Rewriter` decide whether it is safe."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -80,7 +80,7 @@ class _Driver:
         self.steps: list[RewriteStep] = []
         self._rules, self._limit = rules, limit
         self._phases: dict[tuple[type, str], set[Phase]] = {}
-        self._by_kind: dict[Hashable, list[Rule]] = {}
+        self._by_kind: dict[tuple[object, ...], list[Rule]] = {}
         graphs = (model.graph, *model.functions)
         size = sum(expanded_size(graph) + len(graph.initializers) for graph in graphs)
         self._most_steps = _MAX_STEPS_PER_NODE * (size + 10)

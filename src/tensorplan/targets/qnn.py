@@ -87,7 +87,7 @@ class QnnHtp(Target):
                     session.opened()
                 finding = "it puts the whole model on the NPU"
                 compiled = Confirmation(title, "passed", finding, {"nodes_on_cpu": 0})
-                return Finished(model, [compiled, replay("QNN's outputs", session)])
+                return Finished(model, [compiled, replay("QNN's outputs", session.__call__)])
             compilation = compiler.compile(Cloner().model(model))
         except (UnavailableError, CrashError) as error:
             return Finished(model, [Confirmation(title, "skipped", str(error))])

@@ -94,8 +94,8 @@ class _Block:
         with k.loop(start, start + length, k.isa.lanes) as column:
             addresses = [sums + point * pitch + column * 4 for point in range(_POINTS)]
             points = [address.load(F32, k.isa.lanes) for address in addresses]
-            for address, pixel in zip(addresses, _both_ways(_of_points, points), strict=False):
-                address.store(pixel)
+            for address, total in zip(addresses, _both_ways(_of_points, points), strict=False):
+                address.store(total)
         width, widest = least(length, self.columns - start), widest_for(stores.as_tensor(), k.isa)
         with k.loop(0, 4) as pixel:
             y, x = 2 * top + (k.lift(pixel) >> 1), 2 * left + (k.lift(pixel) & 1)

@@ -40,5 +40,5 @@ def _as_floats(build: NodeBuilder, value: Value) -> Value | None:
     if not (value.data and value.quantization):
         return converted(build, value, None)
     integers, (scales, _, axis) = value.data.array(), value.quantization  # which is symmetric
-    along = np.float32(scales).reshape(-1, *[1] * (integers.ndim - axis - 1))
+    along = np.array(scales, np.float32).reshape(-1, *[1] * (integers.ndim - axis - 1))
     return build.value(integers.astype(np.float32) * along)
