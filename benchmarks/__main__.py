@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.harness import ENVIRONMENT
 
-SUPPORT = {"big_graph", "eager_models", "harness", "task_peers", "timing"}
+SUPPORT = {"big_graph", "eager_models", "harness", "task_peers"}
 NAMES = sorted({path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - SUPPORT)
 
 if unknown := set(sys.argv[1:]).difference(NAMES):

@@ -17,9 +17,10 @@ import tensorflow as tf
 import torch
 
 from benchmarks.harness import print_table
-from benchmarks.timing import seconds_a_call
+from tensorplan.evaluation.timing import in_turns
 from tensorplan.kernels import gather_nd
 
+ROUNDS = 7
 DIMS = (10, 100, 1_000, 10_000)
 TABLE_BYTES = 256 << 20  # of embeddings: far more than any cache
 
@@ -78,7 +79,8 @@ def race(calls) -> dict:
     ours, *others = (call() for call in calls.values())
     assert all(bool((ours == library_of(ours).asarray(other)).all()) for other in others)
     del ours, others
-    us = {name: 1e6 * s for name, s in seconds_a_call(calls).items()}
+    turns = in_turns([*calls.values()], seconds=0, rounds=ROUNDS)
+    us = {name: turns.ns(at) / 1e3 for at, name in enumerate(calls)}
     return us | {"Lead": min(list(us.values())[1:]) / us["tensorplan"]}
 
 
@@ -100,8 +102,8 @@ def copy_bytes_a_us(table) -> float:
     cores = os.cpu_count()
     parts = np.array_split(table.copy(), cores), np.array_split(table, cores)
     with ThreadPoolExecutor(cores) as pool:
-        (seconds,) = seconds_a_call({"copy": lambda: list(pool.map(np.copyto, *parts))}).values()
-    return table.nbytes / seconds / 1e6
+        turns = in_turns([lambda: list(pool.map(np.copyto, *parts))], seconds=0, rounds=ROUNDS)
+    return table.nbytes / turns.ns(0) * 1e3
 
 
 def rows():

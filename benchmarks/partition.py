@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 
 import corpus
 from benchmarks.harness import TENSORPLAN, big_graph, print_table, python, side_by_side
-from benchmarks.timing import seconds_a_call
 
 CHECKER = """import runpy
 runpy.run_module("onnxruntime.tools.check_onnx_model_mobile_usability", run_name="__main__")"""
@@ -46,6 +45,7 @@ def engines(folder: Path) -> None:
     from tensorplan.engines.config import EngineConfig
     from tensorplan.engines.sessions import open_file
     from tensorplan.evaluation.feeds import seeded_feeds
+    from tensorplan.evaluation.timing import in_turns
     from tensorplan.inference import Pins
 
     rows = []
@@ -62,9 +62,8 @@ def engines(folder: Path) -> None:
             for b in ("onnxruntime", "openvino")
         )
         feeds = seeded_feeds(model, Pins(**entry.pins))
-        calls = {index: partial(call, feeds) for index, call in enumerate((*alone, plan))}
-        times = seconds_a_call(calls, round_s=0.3).values()
-        rows.append([name, op, len(plan.stages), *(f"{1000 * s:.3g}" for s in times)])
+        turns = in_turns([partial(call, feeds) for call in (*alone, plan)], seconds=6, rounds=7)
+        rows.append([name, op, len(plan.stages), *(f"{turns.ns(at) / 1e6:.3g}" for at in range(3))])
     print_table(["Model", "On the host", "Pieces", "ONNX Runtime ms", "OpenVINO", "Plan"], rows)
 
 
@@ -74,6 +73,7 @@ def overhead(folder: Path) -> None:
 
     from tensorplan.engines.config import EngineConfig
     from tensorplan.engines.onnxruntime import start
+    from tensorplan.evaluation.timing import in_turns
 
     nodes = " ".join(f"t{i + 1} = {('Neg', 'Abs')[i % 2]} (t{i})" for i in range(PIECES))
     header = '<ir_version: 10, opset_import: ["" : 18]>'
@@ -88,8 +88,8 @@ def overhead(folder: Path) -> None:
         for run, given, wanted in steps:
             (tensor,) = run(wanted, {given: tensor})
 
-    times = seconds_a_call({"plan": partial(runner, {"t0": x}), "hand": by_hand}, round_s=0.2)
-    ours, bare = (1e6 * seconds / len(steps) for seconds in times.values())
+    turns = in_turns([partial(runner, {"t0": x}), by_hand], seconds=3, rounds=7)
+    ours, bare = (turns.ns(at) / 1e3 / len(steps) for at in range(2))
     print(f"A piece takes {ours:.1f} us, and {bare:.1f} us in a bare loop over the same sessions.")
 
 

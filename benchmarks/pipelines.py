@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tensorplan
 from benchmarks.harness import print_table
-from benchmarks.timing import seconds_a_call
+from tensorplan.evaluation.timing import in_turns
 
 AUTOTUNE = tf.data.AUTOTUNE
 Dataset = tf.data.Dataset
@@ -69,9 +69,9 @@ def race(dataset, path: Path):
     ours = partial(tensorplan.pipeline.run, tensorplan.load(path))
     for a, b in zip(ours(), dataset, strict=True):
         assert np.allclose(a, b, atol=1e-5)
-    calls = {"ours": partial(drain, ours), "theirs": partial(drain, dataset.__iter__)}
-    our_s, their_s = seconds_a_call(calls, rounds=5).values()
-    return f"{1e3 * our_s:,.1f}", f"{1e3 * their_s:,.1f}", f"{their_s / our_s:.1f}"
+    calls = [partial(drain, ours), partial(drain, dataset.__iter__)]
+    turns = in_turns(calls, seconds=0, rounds=5, is_warm=True)
+    return *(f"{turns.ns(at) / 1e6:,.1f}" for at in range(2)), f"{turns.speedup(0, over=1):.1f}"
 
 
 def main() -> None:
