@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from math import prod
 
 import numpy as np
 
@@ -89,7 +90,7 @@ def _evaluate_dims(
     mixed = []
     for index, (fact, array) in enumerate(zip(operands, arrays, strict=True)):
         if index in data and fact.present and fact.is_small:
-            size = int(np.prod(fact.static_shape))
+            size = prod(fact.static_shape)
             elements = np.fromiter(fact.value or [UNKNOWN] * size, object, size)
             mixed.append(elements.reshape(fact.static_shape))
         elif array is None:

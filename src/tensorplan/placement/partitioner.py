@@ -217,7 +217,8 @@ def _best_fit(first: Attempt, pins: Pins, options: PartitionOptions) -> Attempt:
     if not first.refused:
         return first
     start = Refit.of(first.builder.loaded, pins)
-    best = _attempt(options, start.optimized())
+    optimized = start.optimized()
+    best = _attempt(options, optimized) if optimized.steps else None
     if best is None or best.refused >= first.refused:  # the less that changes, the better
         best = _attempt(options, start) or first
     for _ in range(_MAX_FITTING_ROUNDS):
