@@ -47,10 +47,19 @@ _WEIGHTS = {
 
 
 def sample_model() -> Model:
-    proto, random = parser.parse_model(_GRAPH), np.random.default_rng(0)
+    return _model(_GRAPH, "demo.onnx")
+
+
+def miswritten_model() -> Model:
+    """The same model with an exporter's slip, for `compare` to find: softmax on the wrong axis."""
+    return _model(_GRAPH.replace("Softmax (", "Softmax <axis = 1> ("), "miswritten.onnx")
+
+
+def _model(text: str, origin: str) -> Model:
+    proto, random = parser.parse_model(text), np.random.default_rng(0)
     for name, shape in _WEIGHTS.items():
         weights = random.normal(name in ("norm_scale", "norm_var"), 0.05, shape).astype(np.float32)
         proto.graph.initializer.append(numpy_helper.from_array(weights, name))
     model = from_proto(proto)
-    model.origin = "demo.onnx"
+    model.origin = origin
     return model
