@@ -1,4 +1,4 @@
-"""Shapes, costs, rewrites and offloading plans for neural networks as they are shipped.
+"""Tune, quantize, size and check neural networks for deployment.
 
 Names are imported on first use, so that `tensorplan --help` loads none of the heavy packages.
 """

@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import onnx
 import pytest
@@ -78,9 +80,25 @@ def test_devices_lists_each_with_its_source(cli):
     assert "jetson-orin" in cli("devices").out
 
 
-def test_the_demo_runs(cli):
+def test_the_demo_tunes_and_finds_the_miswritten_node(cli, monkeypatch):
+    monkeypatch.setattr("tensorplan.cli.demo._TUNE_SECONDS", 0.5)
+    steps = {line.split()[0]: step for line, step in cli("demo", "--json").json["steps"].items()}
+    assert steps["compare"]["first_divergence"]["node"] == "attend"
+    assert steps["tune"]["check"]["status"] == steps["run"]["check"]["status"] == "passed"
+
+
+def test_the_demo_shows_a_step_before_it_takes_the_next(cli, monkeypatch):
+    monkeypatch.setattr("tensorplan.sweep", Mock(side_effect=KeyboardInterrupt))
     assert "MACs" in cli("demo").out
-    assert cli("demo", "--json").json["schema"] == 1
+
+
+def test_help_lists_each_command_once_under_a_job_in_80_columns(cli):
+    text = cli("--help").out
+    listed = re.findall(r"^  ([a-z]+)  ", text, re.MULTILINE)
+    commands = re.findall(r"\w+", cli("nothing").err.partition("choose from")[2])
+    assert sorted(listed) == sorted(commands)
+    assert "faster or smaller:\n  tune " in text
+    assert max(map(len, text.splitlines())) <= 80
 
 
 def test_help_imports_nothing_heavy():

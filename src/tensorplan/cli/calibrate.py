@@ -1,4 +1,4 @@
-"""Measure this machine into a device profile, or fit one to a GPU's timings."""
+"""Measure this machine, so that times become predictions."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""Compile a model or a tuned plan to an object file and a header, for C."""
+"""Compile a model or a tuned plan to an object file for C."""
 
 from argparse import ArgumentParser, Namespace
 

@@ -1,4 +1,4 @@
-"""List the built-in delegates."""
+"""List the built-in delegates: the accelerators for `partition`."""
 
 from argparse import ArgumentParser, Namespace
 

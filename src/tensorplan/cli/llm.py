@@ -1,4 +1,4 @@
-"""Find whether a language model fits, and how many tokens a second it makes."""
+"""Find whether a language model fits, and its tokens a second."""
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 

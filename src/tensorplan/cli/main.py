@@ -8,31 +8,21 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
+from itertools import chain
+from types import ModuleType
 
 import tensorplan
 from tensorplan.errors import TensorplanError, TensorplanWarning, printable, speaks_flags
 
-_COMMANDS = (
-    "demo",
-    "shapes",
-    "analyze",
-    "llm",
-    "optimize",
-    "tune",
-    "quantize",
-    "compile",
-    "partition",
-    "extract",
-    "memory",
-    "run",
-    "compare",
-    "diff",
-    "calibrate",
-    "devices",
-    "delegates",
-)
+_COMMANDS_BY_JOB = {
+    "to begin": ("demo",),
+    "to make a model faster or smaller": ("tune", "quantize", "optimize"),
+    "to learn what it costs": ("analyze", "shapes", "llm", "diff", "calibrate", "devices"),
+    "to put it on a device": ("partition", "memory", "compile", "extract", "delegates"),
+    "to run and check it": ("run", "compare"),
+}
 _BUG = 70  # EX_SOFTWARE
 _KILLED_BY = 128  # plus the signal's number, as shells report it
 _SIGPIPE = 13
@@ -80,22 +70,37 @@ def _parser() -> argparse.ArgumentParser:
         "--debug", action="store_true", default=argparse.SUPPRESS, help="show errors' tracebacks"
     )
     summary = (tensorplan.__doc__ or "").partition("\n")[0]
-    parser = argparse.ArgumentParser("tensorplan", description=summary, parents=[debug])
+    modules = {
+        name: import_module(f"tensorplan.cli.{name}")
+        for name in chain.from_iterable(_COMMANDS_BY_JOB.values())
+    }
+    parser = argparse.ArgumentParser(
+        "tensorplan",
+        description=f"{summary}\n\n{_listing(modules)}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        parents=[debug],
+    )
     parser.add_argument("--version", action="version", version=tensorplan.__version__)
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
-        module = import_module(f"tensorplan.cli.{name}")
+    commands = parser.add_subparsers(
+        metavar="COMMAND", required=True, help="one of the above; COMMAND --help has its options"
+    )
+    for name, module in modules.items():
         command = commands.add_parser(
-            name,
-            help=module.__doc__,
-            description=module.__doc__,
-            parents=[debug],
-            allow_abbrev=False,
+            name, description=module.__doc__, parents=[debug], allow_abbrev=False
         )
         command.add_argument("--json", action="store_true", help="print one JSON document")
         command.set_defaults(run=module.run)
         module.configure(command)
     return parser
+
+
+def _listing(modules: Mapping[str, ModuleType]) -> str:
+    """The commands under their jobs. argparse itself can list them only as one group."""
+    width = max(map(len, modules))
+    return "\n\n".join(
+        "\n".join([f"{job}:", *(f"  {name:{width}}  {modules[name].__doc__}" for name in names)])
+        for job, names in _COMMANDS_BY_JOB.items()
+    )
 
 
 def _tell(kind: str, message: object) -> None:

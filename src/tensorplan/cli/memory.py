@@ -1,4 +1,4 @@
-"""Size a model's RAM and flash for a microcontroller, and make it need less."""
+"""Size a model's RAM and flash on a microcontroller, and cut them."""
 
 from argparse import ArgumentParser, Namespace
 

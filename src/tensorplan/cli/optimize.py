@@ -1,4 +1,4 @@
-"""Rewrite a model into a smaller graph, and check it against the original."""
+"""Simplify a model's graph, and check that its outputs stay the same."""
 
 import sys
 from argparse import ArgumentParser, Namespace

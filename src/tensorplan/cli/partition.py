@@ -1,4 +1,4 @@
-"""Split a model between the host and a delegate, and say whether that pays."""
+"""Split a model between host and accelerator, and say if that pays."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 

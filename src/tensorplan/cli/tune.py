@@ -1,4 +1,4 @@
-"""Find the fastest way to run a model on this machine, within an error."""
+"""Find the fastest way to run a model here, within an error."""
 
 from argparse import ArgumentParser, Namespace
 
