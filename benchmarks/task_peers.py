@@ -1,4 +1,4 @@
-"""The race of `benchmarks.tasks`, in the peers' environment: TASK [--prepare]"""
+"""The race of `benchmarks.tasks`, in the peers' environment: TASK [--prepare] [--no-search]"""
 
 import logging
 import os
@@ -18,7 +18,19 @@ os.environ |= {"NNCF_CI": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "TOKENIZERS_PARA
 os.environ["USE_TF"] = "0"
 sys.modules["openvino_telemetry"] = None
 ROUNDS, PASSAGES = 3, 20
+NNCF_RERANKING_SECONDS = 150  # of processor time
+NNCF_INT8, NNCF_SEARCHED = "intermediate_model.xml", "nncf.xml"  # NNCF itself names the first
+ROUNDING = 1e-4  # a relative L2 distance
+NNCF_STEERED_BY = 12  # samples
 ONE_THREAD = {"INFERENCE_NUM_THREADS": "1", "PERFORMANCE_HINT": "LATENCY"}
+
+
+class NncfSamples(NamedTuple):
+    """The most that NNCF gets for each purpose."""
+
+    fitted: int = 300
+    held_out: int = 300
+    ranked_on: int = 6
 
 
 class Task(NamedTuple):
@@ -29,6 +41,7 @@ class Task(NamedTuple):
     samples: int
     fresh: int
     timed: int  # of the fresh ones
+    nncf: NncfSamples = NncfSamples()
 
 
 TASKS = {
@@ -38,13 +51,15 @@ TASKS = {
     "ms-marco": Task(
         "cross-encoder/ms-marco-MiniLM-L6-v2", "pairs", "spearman", 0.99, 600, 600, 200
     ),
-    "resnet-50": Task("microsoft/resnet-50", "image", "top1", 0.98, 400, 200, 24),
-    "vit": Task("google/vit-base-patch16-224", "image", "top1", 0.98, 300, 100, 6),
+    "resnet-50": Task("microsoft/resnet-50", "image", "top1", 0.98, 400, 200, 24, NncfSamples(64)),
+    "vit": Task(
+        "google/vit-base-patch16-224", "image", "top1", 0.98, 300, 100, 6, NncfSamples(24, 100, 2)
+    ),
 }
 
 
 def folder_of(name):
-    (folder := corpus.FOLDER / "tasks" / name).mkdir(parents=True, exist_ok=True)
+    (folder := corpus.FOLDER / "stock" / "tasks" / name).mkdir(parents=True, exist_ok=True)
     return folder
 
 
@@ -146,45 +161,104 @@ def answers(run, batches):
     return np.concatenate([run(feeds) for _, feeds in batches])[np.argsort(places)]
 
 
-def nncf_ways(name):
-    """Both start from tensorplan's export, which is checked against PyTorch."""
+class Validation:
+    """Scores a model for NNCF's search, which returns layers to floats until the target is kept.
+
+    A model that misses the target is scored by its error on a few samples, which tells layers apart
+    better than top-1 does. Each dip in the score makes NNCF rank all the layers again, which takes
+    minutes. So after `NNCF_RERANKING_SECONDS` the score no longer dips.
+    """
+
+    def __init__(self, task, count):
+        self.task, self.count, self.best, self.steps = task, count, -np.inf, 0
+        self.deadline = time.process_time() + NNCF_RERANKING_SECONDS
+
+    def __call__(self, compiled, cases):
+        lost, errors, allowed = 0, [], (1 - self.task.target) * self.count
+        for group, expected in cases:
+            found = answers(lambda feeds: compiled(feeds)[0], group)
+            lost += 1 - agreement(self.task, expected, found)
+            errors.append(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+            if len(errors) >= NNCF_STEERED_BY and (lost > allowed or max(errors) < ROUNDING):
+                break
+        each = [self.task.target - float(error) for error in errors]
+        score = float(np.mean(each[:NNCF_STEERED_BY]))
+        if len(errors) < NNCF_STEERED_BY:  # it is ranking
+            return score, each
+        if max(errors) < ROUNDING:  # the original
+            return 1.0, each
+        self.steps, self.best = self.steps + 1, max(self.best, score)
+        print(f"NNCF's model {self.steps}: {lost:.3g} lost of {len(errors)}", flush=True)
+        if lost <= allowed:
+            return 1.0, each
+        return self.best if time.process_time() > self.deadline else score, each
+
+
+def write_nncf(name, batches_of, original, *, searches):
+    """NNCF's int8 model, and the one that its accuracy-aware search makes of that."""
     import nncf
+    import openvino
+
+    task, folder = TASKS[name], folder_of(name)
+    items, size = items_of(name), 1 if task.kind == "image" else PASSAGES
+    groups = [batches_of(items[at : at + size]) for at in range(0, len(items), size)]
+    fitted = [feeds for group in groups[::2] for _, feeds in group][: task.nncf.fitted]
+    model_type = None if "resnet" in name else nncf.ModelType.TRANSFORMER
+    settings = {"subset_size": len(fitted), "model_type": model_type}
+    if not searches:
+        model = nncf.quantize(for_openvino(name), nncf.Dataset(fitted), **settings)
+        openvino.save_model(model, folder / NNCF_INT8, compress_to_fp16=False)
+        return
+    held_out = [(group, answers(original, group)) for group in groups[1::2][: task.nncf.held_out]]
+    model = nncf.quantize_with_accuracy_control(
+        for_openvino(name),
+        nncf.Dataset(fitted),
+        nncf.Dataset(held_out, lambda case: case[0][0][1]),
+        Validation(task, len(held_out)),
+        max_drop=1 - task.target,
+        advanced_accuracy_restorer_parameters=nncf.AdvancedAccuracyRestorerParameters(
+            ranking_subset_size=task.nncf.ranked_on,
+            num_ranking_workers=1,
+            intermediate_model_dir=str(folder),
+        ),
+        **settings,
+    )
+    openvino.save_model(model, folder / NNCF_SEARCHED, compress_to_fp16=False)
+
+
+def for_openvino(name):
+    """It is faster with fixed sizes, and images come one at a time."""
+    import openvino
+
+    model = openvino.Core().read_model(folder_of(name) / "model.onnx")
+    if TASKS[name].kind == "image":
+        model.reshape([1, *(dim.get_length() for dim in model.input().partial_shape[1:])])
+    return model
+
+
+def nncf_ways(name):
+    """All start from tensorplan's export, which is checked against PyTorch."""
     import onnxruntime
     import openvino
 
-    task, folder, core = TASKS[name], folder_of(name), openvino.Core()
+    task, folder = TASKS[name], folder_of(name)
     batches_of, options = own_batches(task), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    original = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
 
-    def on_onnxruntime(feeds):
-        return original.run(None, feeds)[0]
+    def original(feeds):
+        return session.run(None, feeds)[0]
 
-    if not (path := folder / "nncf.xml").exists():
-        items, size = items_of(name), 1 if task.kind == "image" else PASSAGES
-        groups = [batches_of(items[at : at + size]) for at in range(0, len(items), size)]
-        held_out = [(group, answers(on_onnxruntime, group)) for group in groups[1::2]]
-        fitted = [feeds for group in groups[::2] for _, feeds in group]
+    def on_openvino(model):
+        compiled = openvino.Core().compile_model(model, "CPU", ONE_THREAD)
+        return lambda feeds: compiled(feeds)[0]
 
-        def validate(compiled, cases):
-            def run(feeds):
-                return compiled(feeds)[0]
-
-            each = [agreement(task, expected, answers(run, group)) for group, expected in cases]
-            return float(np.mean(each)), each
-
-        model = nncf.quantize_with_accuracy_control(
-            core.read_model(folder / "model.onnx"),
-            nncf.Dataset(fitted),
-            nncf.Dataset(held_out, lambda case: case[0][0][1]),
-            validate,
-            max_drop=1 - task.target,
-            subset_size=len(fitted),
-            model_type=None if "resnet" in name else nncf.ModelType.TRANSFORMER,
-        )
-        openvino.save_model(model, path, compress_to_fp16=False)
-    compiled = core.compile_model(path, "CPU", ONE_THREAD)
-    runs = {"default": on_onnxruntime, "NNCF, accuracy-aware": lambda feeds: compiled(feeds)[0]}
+    files = {"NNCF int8": folder / NNCF_INT8, "NNCF, accuracy-aware": folder / NNCF_SEARCHED}
+    searches = "--no-search" not in sys.argv
+    if not (folder / (NNCF_SEARCHED if searches else NNCF_INT8)).exists():
+        write_nncf(name, batches_of, original, searches=searches)
+    runs = {"default": original, "OpenVINO": on_openvino(for_openvino(name))}
+    runs |= {way: on_openvino(path) for way, path in files.items() if path.exists()}
     return {
         way: lambda items, run=run: answers(run, batches_of(items)) for way, run in runs.items()
     }

@@ -2,7 +2,9 @@
 
 Each way is fitted to the same samples, and then takes turns on fresh ones. A peer counts only if
 it keeps the target there. Plans and the peers' files are kept beside the corpus; `--again` tunes
-anew. sentence-transformers' ONNX and OpenVINO backends need an older transformers, so `--peers`
+anew. NNCF's accuracy-aware search takes many minutes, and `--no-search` leaves it out.
+
+sentence-transformers' ONNX and OpenVINO backends need an older transformers, so `--peers`
 names the Python of an environment that has `sentence-transformers[onnx,openvino]`.
 """
 
@@ -11,6 +13,7 @@ import subprocess
 import sys
 import time
 from argparse import ArgumentParser
+from tempfile import TemporaryDirectory
 
 from benchmarks.harness import ENVIRONMENT, TENSORPLAN, usage
 from benchmarks.task_peers import TASKS, folder_of, items_of
@@ -27,10 +30,15 @@ def samples_file(name):
 
 
 def tune(name, seconds):
-    task, start = TASKS[name], time.monotonic()
+    """As a first command: the export and the kernels are not in the cache yet."""
+    task, samples = TASKS[name], samples_file(name)
+    start = time.monotonic()
     terms = "--keep", f"{task.metric}={task.target}", "--threads", 1, "--seconds", seconds
     source, plan = f"hf://{task.repository}", folder_of(name) / "plan"
-    usage(*TENSORPLAN, "tune", source, "--inputs", samples_file(name), *terms, "-o", plan)
+    command = *TENSORPLAN, "tune", source, "--inputs", samples, *terms, "-o", plan
+    with TemporaryDirectory() as cache:
+        environment = ENVIRONMENT | {"TENSORPLAN_CACHE": cache}
+        subprocess.run(list(map(str, command)), env=environment, check=True)
     print(f"{name}: `tune` took {time.monotonic() - start:.0f} s\n", flush=True)
 
 
@@ -40,6 +48,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", default=sys.executable)
     parser.add_argument("--seconds", default=240)
     parser.add_argument("--again", action="store_true")
+    parser.add_argument("--no-search", action="store_true")
     arguments = parser.parse_args()
     for name in arguments.tasks:
         if arguments.again or not (folder_of(name) / "plan").exists():
@@ -47,5 +56,6 @@ if __name__ == "__main__":
         if not (exported := folder_of(name) / "model.onnx").exists():
             save = "import sys, tensorplan; tensorplan.save(*sys.argv[1:])"
             usage(sys.executable, "-c", save, f"hf://{TASKS[name].repository}", exported)
-        race = arguments.peers, "-m", "benchmarks.task_peers", name
+        flags = ["--no-search"] if arguments.no_search else []
+        race = arguments.peers, "-m", "benchmarks.task_peers", name, *flags
         subprocess.run(race, env=ENVIRONMENT, check=True)
