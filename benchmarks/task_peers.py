@@ -53,7 +53,7 @@ TASKS = {
     ),
     "resnet-50": Task("microsoft/resnet-50", "image", "top1", 0.98, 400, 200, 24, NncfSamples(64)),
     "vit": Task(
-        "google/vit-base-patch16-224", "image", "top1", 0.98, 300, 100, 6, NncfSamples(24, 100, 2)
+        "google/vit-base-patch16-224", "image", "top1", 0.98, 400, 200, 6, NncfSamples(24, 100, 2)
     ),
 }
 

@@ -96,13 +96,38 @@ def test_the_mix_of_sizes_is_timed_under_the_clients():
 
 
 def test_a_check_ends_once_the_target_is_out_of_reach():
-    """These samples allow no change at all, and near ties make a few."""
+    """These samples allow no change at all, and near ties make a few. Those are given last."""
     x = normal(2000, 64)
     logits = np.sort(tensorplan.run(classifier(), {"x": x})["logits"])
     closest = x[np.argsort(logits[:, -1] - logits[:, -2])]
-    samples = np.concatenate([closest[-2:], closest[:6], closest[-147:-2]])[np.r_[0, 2:8, 1, 8:153]]
+    samples = np.concatenate([closest[-145:], closest[:8]])
     tuning = tensorplan.tune(classifier(), inputs={"x": samples}, keep={"top1": 0.98}, **QUICK)
     refused = [c for c in tuning.candidates if c.held_out and not c.within_error]
     assert refused
-    assert all(candidate.samples < 149 for candidate in refused)
+    assert all(candidate.samples <= 24 for candidate in refused)
     assert tuning.metrics[0].status == "kept"
+    assert "near ties first" in " ".join(repr(tuning).split())
+
+
+def test_preparing_counts_towards_the_seconds_up_to_a_quarter(monkeypatch):
+    given, moments = [], iter([0, 5, 0, 500])
+    monkeypatch.setattr("tensorplan.api.tuning.monotonic", lambda: next(moments))
+
+    def search(model, pins, samples, options, folder):
+        given.append(options.seconds)
+        raise UsageError("enough")
+
+    monkeypatch.setattr("tensorplan.api.tuning.search", search)
+    for _ in range(2):
+        with pytest.raises(UsageError, match="enough"):
+            tensorplan.tune(classifier(), seconds=100)
+    assert given == [95, 75]
+
+
+def test_a_metric_that_does_not_suit_exits_with_those_that_do(cli, tmp_path):
+    tensorplan.save(classifier(), model := tmp_path / "model.onnx")
+    np.savez(samples := tmp_path / "x.npz", x=normal(40, 64))
+    terms = "--inputs", samples, "--keep", "detections=0.9"
+    result = cli("tune", model, *terms, "-o", tmp_path / "fast")
+    assert result.status == 2
+    assert "Metrics that suit this model: cosine, top1" in " ".join(result.err.split())

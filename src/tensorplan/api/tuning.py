@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path, PurePath
+from time import monotonic
 from typing import NamedTuple
 from weakref import finalize
 
@@ -54,6 +55,7 @@ from tensorplan.tuning.configs import backends_for
 from tensorplan.tuning.search import SearchResult, search
 
 _TAIL = "tail"
+_MOST_FOR_PREPARING = 1 / 4  # of `seconds`: exporting and reading count towards them up to this
 
 
 class _Chosen(NamedTuple):
@@ -136,6 +138,7 @@ def tune(
     99th percentile. `backends` limits the engines that are tried, and `provider` names a device to
     search on. After `seconds`, or Ctrl-C, the best so far stands. `output` is the plan's folder.
     """
+    start = monotonic()
     terms = search_terms(max_error, keep, metric, seconds, threads, has_inputs=inputs is not None)
     if goal not in (goals := [*Goal, _TAIL]):
         raise no_such("goal", str(goal), goals)
@@ -170,6 +173,7 @@ def tune(
         with blaming(original.origin), progress("tune") as show:
             options = replace(
                 terms,
+                seconds=seconds - min(monotonic() - start, seconds * _MOST_FOR_PREPARING),
                 goal=Goal.SIZE if goal == Goal.SIZE else Goal.SPEED,
                 backends=allowed,
                 device=device,

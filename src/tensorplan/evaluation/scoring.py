@@ -137,6 +137,16 @@ class Scorer:
         counts = (metric.fewest(target, max(size, 1)) for metric, target, size in asked if target)
         return ceil(max(counts, default=0) / self._batch)
 
+    def margin(self, feeds: Tensors, expected: Tensors) -> float:
+        """How near a sample is to a tie that a target turns on. Infinite if there is none."""
+        expected, margins = dict(expected), [inf]
+        masks = token_masks(self._original, feeds, expected)
+        for metric, name, target in self._measures:
+            if target is not None and self._kinds[name] is not Kind.DETECTIONS:
+                rows = self._rows(name, expected, masks.get(name))
+                margins += (metric.margin(_finite(row)) for row in rows)
+        return min(margins)
+
     def observe(self, feeds: Tensors, expected: Tensors, found: Tensors) -> Observation:
         expected = dict(expected)
         masks = token_masks(self._original, feeds, expected)

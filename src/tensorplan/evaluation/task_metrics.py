@@ -80,6 +80,11 @@ class TaskMetric:
         """The fewest inputs that can show a target, if each has this many positions."""
         return FEWEST_FOR_A_MEAN
 
+    def margin(self, expected: Array) -> float:
+        """How far the original's scores for one input must move to count. Infinite where the
+        metric does not turn on near ties."""
+        return inf
+
 
 class _Share(TaskMetric):
     """It observes hits and trials."""
@@ -127,6 +132,9 @@ class TopK(_Share):
         rivals = pair.found >= np.take_along_axis(pair.found, answers[:, None], 1)
         return int((rivals.sum(1) <= self.at).sum()), len(answers)
 
+    def margin(self, expected: Array) -> float:
+        return _lead(expected, int(self.at))
+
 
 class AccuracyDrop(_Share):
     kinds, needs, is_loss = TopK.kinds, "scores of classes", True
@@ -145,6 +153,9 @@ class AccuracyDrop(_Share):
 
     def fewest(self, target: float, positions: int) -> int:
         return super().fewest(1 - target, positions)
+
+    def margin(self, expected: Array) -> float:
+        return _lead(expected, 1)
 
 
 class KlDivergence(TaskMetric):
@@ -250,6 +261,15 @@ def _unit(rows: Array) -> Array:
 
 def _answers(scores: Array) -> Array:
     return scores.argmax(1) if scores.dtype.kind == "f" else scores.ravel()
+
+
+def _lead(scores: Array, places: int) -> float:
+    """Of an input's best class over the one that many places behind. An input with many answers,
+    as a token classifier gives, is about as likely to hold a near tie as any other."""
+    if scores.dtype.kind != "f" or len(scores) != 1 or scores.shape[1] <= places:
+        return inf
+    ranked = np.sort(scores[0])
+    return float(ranked[-1] - ranked[-1 - places])
 
 
 def _spearman(a: Array, b: Array) -> float:

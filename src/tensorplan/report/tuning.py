@@ -136,6 +136,8 @@ def _front(candidates: list[TriedCandidate], report: Json) -> list[RenderableTyp
     legend = f"Needs is the {option('max_error')} that would admit a row, with the margin."
     if report["keep"]:
         legend = "A target is kept if the worse end of its interval (95% confidence) reaches it."
+        if any(c.held_out and not c.within_error for c in shown):
+            legend += " A check takes near ties first, and ends once its target is out of reach."
     return [
         table(headings, map(row, shown), names=4),
         *left_out(len(candidates), len(shown), "other candidate"),

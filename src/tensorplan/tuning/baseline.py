@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, zip_longest
+from math import ceil, inf
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -34,6 +35,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = (6, 18), 64  # fitted to, and held out
 _FEWEST_FOR_RANGES = 24
 _SHARE_FOR_TARGETS = 1 / 8  # of the search's time, for the original on the held-out samples
 _MOST_FOR_TARGETS = 512  # held-out samples, or 8 times those that are needed
+_TIMES_THE_FEWEST = 2.6  # held-out samples: so many let three answers change
 _SHARE_FOR_TRAFFIC = 1 / 600  # of the search's time, for the original on the timed requests
 _LEAST_PATIENCE_S = 10  # for one run, with loading the model, however short the search
 _REPEATS_WITHIN = 1e-5
@@ -43,6 +45,7 @@ _REPEATS_WITHIN = 1e-5
 class Baseline:
     fitted: Sequence[Sample]  # the first is of a typical size
     held_out: Sequence[Sample]
+    is_hardest_first: bool  # `held_out` starts with its near ties, so its start is no fair draw
     probes: Sequence[Sample]  # at other sizes, and in a batch
     given: int  # how many different samples the user gave; 0 if they are seeded
     checker: Checker
@@ -132,10 +135,15 @@ def baseline_of(
     computed, rounded = _kinds_of_output(model, shapes_of(first.feeds))
     outputs = [each.expected for each in (*fitted, *held_out[:_MOST_SAMPLES])]
     is_complete = len(held_out) >= max(needed, 1) and not cases
+    # A candidate that changes too many answers then fails at once, and not halfway through.
+    margins = [scorer.margin(each.feeds, each.expected) for each in held_out if options.keep]
+    if is_hardest_first := min(margins, default=inf) < inf:
+        held_out = [held_out[at] for at in sorted(range(len(margins)), key=margins.__getitem__)]
     flawless = _flawless(scorer, held_out) if is_complete and options.keep else []
     return Baseline(
         fitted,
         held_out,
+        is_hardest_first,
         probed,
         samples.given,
         Checker(model, reference, options.max_error, options.metric),
@@ -163,7 +171,7 @@ def _affordable(samples: Samples, scorer: Scorer, options: SearchOptions, run_s:
         return samples.at_most(fitted, held_out)
     if (spare := samples.given - (needed := scorer.fewest_samples)) < FEW:
         raise _too_few(options.keep, needed, f"there are {samples.given}")
-    wanted = max(int(runs * _SHARE_FOR_TARGETS), 2 * needed, held_out)
+    wanted = max(int(runs * _SHARE_FOR_TARGETS), ceil(_TIMES_THE_FEWEST * needed), held_out)
     fitted = min(fitted, spare, max(samples.given // 8, FEW))
     return samples.at_most(fitted, min(wanted, max(8 * needed, _MOST_FOR_TARGETS)))
 

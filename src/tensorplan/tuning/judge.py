@@ -139,9 +139,12 @@ class Judge:
             return False
         if all(each.is_same for each in measured.observations):
             return True
-        scores = self._scorer.scores(measured.observations)
-        is_unlikely = any(strain(score, is_first_look=True) > 1 for score in scores)
-        return is_unlikely or max(self._least_strains(measured)) > 1
+        if max(self._least_strains(measured)) > 1:
+            return True
+        scores = (
+            [] if self._baseline.is_hardest_first else self._scorer.scores(measured.observations)
+        )
+        return any(strain(score, is_first_look=True) > 1 for score in scores)
 
     def _least_strains(self, measured: _Measured) -> list[float]:
         """If the held-out samples that are left were to show no error."""
@@ -216,7 +219,8 @@ class Judge:
             return largest_error(errors)[0]
         shares = [strain(score, is_first_look=True) for score in candidate.scores]
         if not is_first_look:
-            shares += self._least_strains(measured)
+            is_fair = not self._baseline.is_hardest_first
+            shares = [*(shares if is_fair else ()), *self._least_strains(measured)]
         if self._asked_error < inf:
             shares.append(self._error_bound(candidate, errors) / max(self._asked_error, _TINY))
         # Samples that all have one answer would pass a model that always gives it.
