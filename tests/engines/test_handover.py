@@ -45,6 +45,20 @@ def test_run_reports_the_nodes_and_their_share():
     assert "odd: it has no atan" in str(result)
 
 
+def test_a_tuned_plan_names_them_too(monkeypatch, tmp_path):
+    def fastest(board):
+        return [c for c in board.candidates if c.engine.backend == "native"][:1]
+
+    monkeypatch.setattr("tensorplan.tuning.leaderboard.Leaderboard._ranked", fastest)
+    terms = {"dims": {"n": 3}, "threads": 1, "backends": "native", "seconds": 20}
+    tuning = tensorplan.tune(oracle.proto(SANDWICH), output=tmp_path / "plan", **terms)
+    (piece,) = tuning.to_dict()["handed_over"]
+    assert piece["latency_ms"] > 0
+    assert "1 node in 1 piece, to onnxruntime" in str(tuning)
+    assert "odd: it has no atan" in str(tuning)
+    assert len(tensorplan.Session(tmp_path / "plan").handed_over) == 1
+
+
 def test_the_profile_covers_both_engines():
     model = tensorplan.load(oracle.proto(SANDWICH))
     kernels = measured_kernels(model, rows(3), EngineConfig("native", 1), 1000)

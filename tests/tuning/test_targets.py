@@ -120,7 +120,7 @@ def test_preparing_counts_towards_the_seconds_up_to_a_quarter(monkeypatch):
     monkeypatch.setattr("tensorplan.api.tuning.search", search)
     for _ in range(2):
         with pytest.raises(UsageError, match="enough"):
-            tensorplan.tune(classifier(), seconds=100)
+            tensorplan.tune(classifier(), dims={"batch": 1}, seconds=100)
     assert given == [95, 75]
 
 

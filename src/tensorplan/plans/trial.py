@@ -9,12 +9,16 @@ from typing import NamedTuple
 
 from tensorplan.engines.base import Handover, Tensors
 from tensorplan.engines.config import EngineConfig
+from tensorplan.engines.registry import find_engine
 from tensorplan.evaluation.half_precision import as_on_gpu, needs_emulation
 from tensorplan.evaluation.scoring import Score
 from tensorplan.evaluation.verdict import Verdict
 from tensorplan.formats.scratch import written
+from tensorplan.ir import Model
 from tensorplan.plans.plan import StoredPiece, StoredPlan
 from tensorplan.plans.runner import OpenPiece, PlanRunner, open_plan
+
+_RUNS_FOR_HANDOVERS = 3
 
 
 class RunCheck(NamedTuple):
@@ -63,6 +67,20 @@ def timed(runner: PlanRunner, feeds: Tensors, runs: int) -> Timed:
         for each in zip(*handed[-runs:], strict=True)
     ]
     return Timed(outputs or {}, piece_ns, total_ns, handovers)
+
+
+def handovers_of(model: Model, config: EngineConfig, feeds: Tensors) -> list[Handover]:
+    """What an engine leaves to another, with its time. Only `native` leaves any."""
+    if config.backend != "native":
+        return []
+    with written(model) as path:
+        if not find_engine(config.backend).refusals(model, path, config):
+            return []
+        plan = replace(
+            StoredPlan.of_model(model, path), pieces=[StoredPiece(model, path, engine=config)]
+        )
+        with closing(open_plan(plan, EngineConfig())) as runner:
+            return timed(runner, feeds, _RUNS_FOR_HANDOVERS).handovers
 
 
 def hides_rounding(plan: StoredPlan, asked: EngineConfig) -> bool:

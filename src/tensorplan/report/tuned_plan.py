@@ -12,8 +12,10 @@ from tensorplan.evaluation.scoring import score_fields
 from tensorplan.evaluation.verdict import verdict_fields
 from tensorplan.ir import NOTHING_KNOWN, Model
 from tensorplan.plans.schema import piece_names, plan_fields, preprocessing_fields
+from tensorplan.plans.trial import handovers_of
 from tensorplan.preprocessing.stored import Preprocessing
 from tensorplan.report.documents import Json, as_json, document
+from tensorplan.report.handovers import handover_fields
 from tensorplan.tuning.candidates import Candidate
 from tensorplan.tuning.leaderboard import Leaderboard
 from tensorplan.tuning.search import SearchResult
@@ -156,6 +158,7 @@ def tuning_document(
         processor=processor_name(),
         **plan_fields(inputs, graph.outputs, [(piece, leader.engine)]),
         **preprocessing_fields(preprocessing),
+        handed_over=handover_fields(handovers_of(model, leader.engine, baseline.fitted[0].feeds)),
         layers={layer.label: precision for layer, precision in leader.mixture.items()},
         wide_layers=list(map(as_json, wide_layers(result))),
         candidates=list(map(as_json, tried_candidates(board))),

@@ -15,6 +15,7 @@ from tensorplan.evaluation.samples import FEW
 from tensorplan.evaluation.verdict import Verdict
 from tensorplan.report import text
 from tensorplan.report.documents import Json
+from tensorplan.report.handovers import handover_lines, handover_table
 from tensorplan.report.scores import score_lines
 from tensorplan.report.terminal import Verbatim, clipped, facts, left_out, line, page, table
 from tensorplan.report.tuned_plan import TriedCandidate, WideLayer
@@ -32,6 +33,7 @@ def tuning_page(report: Json, usage: Sequence[str]) -> Group:
         [line(report["model"], "bold"), facts(headlines(report, candidates))],
         _front(candidates, report),
         _wide([WideLayer(**fields) for fields in report["wide_layers"]]),
+        handover_table(report["handed_over"]),
         _prediction(report),
         [heading, Verbatim(usage)] if usage else [],
         list(advice(report)),
@@ -58,6 +60,7 @@ def headlines(report: Json, candidates: list[TriedCandidate]) -> Iterator[tuple[
         yield "Time", f"{after}, from {before}: {chosen.speedup:.2f} times as fast"
         yield "File", f"{_size(chosen)}, from {_size(original)}"
     yield "Engine", f"{EngineConfig(**chosen.engine)}, on {threads}"
+    yield from handover_lines(report["handed_over"], report["latency_ms"])
     yield "Graph", chosen.form
     if chosen.precisions:
         yield "Layers", "; ".join(f"{count} {name}" for name, count in chosen.precisions.items())
