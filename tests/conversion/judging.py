@@ -43,7 +43,8 @@ def assert_close(found, expected, tolerance=1e-4):
     assert list(found) == list(expected)
     for name, array in expected.items():
         largest = np.abs(array[np.isfinite(array)].astype(float)).max(initial=1e-3)
-        atol = tolerance * largest if array.dtype.kind == "f" else 0
+        share = max(tolerance, 4 * np.finfo(array.dtype).eps) if array.dtype.kind == "f" else 0
+        atol = share * largest
         np.testing.assert_allclose(found[name], array, 0, atol, err_msg=name, strict=True)
 
 
@@ -85,7 +86,7 @@ def judge(source, feeds):
     try:
         check(from_proto(source), feeds, expected)
     except UsageError as error:
-        return f"refused{str(error).splitlines()[1].rpartition('(')[2].replace(')', '')}"
+        return f"refused{str(error).splitlines()[:2][-1].rpartition('(')[2].replace(')', '')}"
     return "agrees"
 
 

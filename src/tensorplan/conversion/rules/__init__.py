@@ -1,6 +1,7 @@
 """For each family, how to compute it with the ops that TFLite Micro and Vela have kernels for."""
 
 from tensorplan.conversion.rules import (
+    attention,
     elementwise,
     lookups,
     movement,
@@ -14,6 +15,7 @@ from tensorplan.conversion.rules.registry import RULES, Operation
 __all__ = [
     "RULES",
     "Operation",
+    "attention",
     "elementwise",
     "lookups",
     "movement",

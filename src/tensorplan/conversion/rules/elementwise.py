@@ -8,20 +8,27 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorplan.conversion.builder import Builder, Unsupported, narrow_type
+from tensorplan.conversion.rules.magnitudes import is_finite_softmax
 from tensorplan.conversion.rules.registry import Operation, rule
 from tensorplan.conversion.tensors import USUAL_RANK, Sizes, Tensor
 from tensorplan.ir import Array, DType, Fact, Op, Request, Value
 from tensorplan.ops.elementwise import AddAll, AddBias, Cast, Clip, Elementwise, Where
 from tensorplan.ops.equivalents import equivalents
+from tensorplan.ops.exact import Biased
 from tensorplan.ops.formulas import Expression, Placeholder, Term
 
 Number: TypeAlias = Tensor | float  # a float takes the type of the tensor beside it
-_RELUS = {(0, np.inf): "relu", (0, 6): "relu6"}
+_RELUS: dict[tuple[float, float], str] = {(0, np.inf): "relu", (0, 6): "relu6"}
 
 
 @rule(Elementwise, AddAll, AddBias)
 def elementwise(b: Builder, op: Operation[Elementwise]) -> Tensor:
     return applied(b, op.spec.function, *op.tensors(), parameters=op.spec.parameters)
+
+
+@rule(Biased)
+def biased(b: Builder, op: Operation[Biased]) -> Tensor:
+    return applied(b, op.spec.function, applied(b, "add", op[0], op[1]) if op.has(1) else op[0])
 
 
 @rule(Clip)
@@ -44,7 +51,21 @@ def clip(b: Builder, op: Operation[Clip]) -> Tensor:
 
 @rule(Where)
 def where(b: Builder, op: Operation[Where]) -> Tensor:
-    return broadcast(b, Where(), op.tensors())
+    return selected(b, *op.tensors())
+
+
+def selected(b: Builder, condition: Tensor, yes: Number, no: Number) -> Tensor:
+    sides = _tensors([yes, no])
+    if condition.array is not None and (condition.array.all() or not condition.array.any()):
+        taken = sides[0] if condition.array.all() else sides[1]
+        if taken.shape == np.broadcast_shapes(*(x.shape for x in (condition, *sides))):
+            return taken
+    return broadcast(b, Where(), [condition, *sides])
+
+
+def _tensors(operands: Sequence[Number]) -> list[Tensor]:
+    dtype = next((x.dtype for x in operands if isinstance(x, Tensor)), DType.FLOAT32)
+    return [x if isinstance(x, Tensor) else Tensor.of(np.array(x, dtype.numpy)) for x in operands]
 
 
 @rule(Cast)
@@ -72,11 +93,7 @@ def applied(
     b: Builder, function: str, *operands: Number, parameters: tuple[float, ...] = ()
 ) -> Tensor:
     """One of `ops.functions.FUNCTIONS`."""
-    dtype = next(x.dtype for x in operands if isinstance(x, Tensor))
-    tensors = [
-        x if isinstance(x, Tensor) else Tensor.of(np.array(x, dtype.numpy)) for x in operands
-    ]
-    spec = Elementwise(function, parameters)
+    spec, tensors = Elementwise(function, parameters), _tensors(operands)
     if preferred := _preferred(b, spec, tensors):
         return preferred
     facts = [Fact(x.dtype, ()) for x in tensors]
@@ -85,7 +102,7 @@ def applied(
     given = {Placeholder(): x for x in tensors}
     for term in equivalents(Term(spec, list(given)), facts, facts[0]):
         return _evaluated(b, term, given)
-    raise Unsupported(f"TFLite has no {function} for {dtype.value}")
+    raise Unsupported(f"TFLite has no {function} for {facts[0].dtype.value}")
 
 
 def _preferred(b: Builder, spec: Elementwise, operands: list[Tensor]) -> Tensor | None:
@@ -118,6 +135,10 @@ def _preferred(b: Builder, spec: Elementwise, operands: list[Tensor]) -> Tensor 
             return applied(b, "mul", x, inverse)
         case "reciprocal", _:
             return _inverse(b, x)
+        case "swish", [beta]:
+            return applied(b, "mul", x, applied(b, "sigmoid", applied(b, "mul", x, beta)))
+        case "is_nan", _ if isinstance(x.source, Value) and is_finite_softmax(b, x.source):
+            return Tensor.of(np.broadcast_to(False, x.shape))
         case "is_nan", _:
             return applied(b, "not_equal", x, x)
         case "prelu", _ if number is not None:

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tensorplan.conversion.builder import Builder, Unsupported
-from tensorplan.conversion.rules.elementwise import applied, broadcast, largest, with_rank
+from tensorplan.conversion.rules.elementwise import applied, largest, selected, with_rank
 from tensorplan.conversion.rules.registry import Operation, rule
 from tensorplan.conversion.tensors import (
     Sizes,
@@ -18,7 +18,7 @@ from tensorplan.conversion.tensors import (
     spread,
 )
 from tensorplan.ir import LEFT_OUT, Array, DType, Fact, Op
-from tensorplan.ops.elementwise import Dropout, Where
+from tensorplan.ops.elementwise import Dropout
 from tensorplan.ops.exact import ExactBlocks
 from tensorplan.ops.indexing import Gather
 from tensorplan.ops.movement import Concat, Expand, Pad, Split, Tile, Transpose, Triangle
@@ -45,10 +45,11 @@ def transpose(b: Builder, op: Operation[Transpose]) -> Tensor:
 def concat(b: Builder, op: Operation[Concat]) -> Tensor:
     if op.spec.axis is None:
         raise Unsupported("its axis must be an attribute")
-    return joined(b, [x for x in op.tensors() if x.size], op.spec.axis % len(op.shape))
+    return joined(b, op.tensors(), op.spec.axis % len(op.shape))
 
 
 def joined(b: Builder, parts: Sequence[Tensor], axis: int) -> Tensor:
+    parts = [x for x in parts if x.size]
     while len(parts) > _MAX_JOINED:
         starts = range(0, len(parts), _MAX_JOINED)
         parts = [joined(b, parts[at : at + _MAX_JOINED], axis) for at in starts]
@@ -133,7 +134,9 @@ def pad(b: Builder, op: Operation[Pad]) -> Tensor:
     kept = {a: range(max(-p[0], 0), x.shape[a] + min(p[1], 0)) for a, p in enumerate(pairs)}
     amounts = {axis: (max(pair[0], 0), max(pair[1], 0)) for axis, pair in enumerate(pairs)}
     fill = op.constant(2, "fill").item() if mode == "constant" and op.has(2) else 0
-    return padded(b, sliced(b, x, kept), amounts, mode, fill)
+    if (x := sliced(b, x, kept)).size == 0:
+        return Tensor.of(np.full(op.shape, fill, x.dtype.numpy))
+    return padded(b, x, amounts, mode, fill)
 
 
 def padded(
@@ -190,7 +193,7 @@ def tile(b: Builder, op: Operation[Tile]) -> Tensor:
 def triangle(b: Builder, op: Operation[Triangle]) -> Tensor:
     x, offset = op[0], op.constant(1, "diagonal") if op.has(1) else LEFT_OUT
     (kept,) = op.spec.evaluate([np.ones(x.shape[-2:], bool), offset], ())
-    return broadcast(b, Where(), [Tensor.of(kept), x, Tensor.of(np.zeros((), x.dtype.numpy))])
+    return selected(b, Tensor.of(kept), x, 0)
 
 
 @rule(ExactBlocks)

@@ -1,12 +1,17 @@
 """Matrix products: FULLY_CONNECTED where one side is a matrix of weights, or else BATCH_MATMUL."""
 
+from math import prod
+
 import numpy as np
 
-from tensorplan.conversion.builder import Builder
+from tensorplan.conversion.builder import Builder, Unsupported
 from tensorplan.conversion.rules.elementwise import applied, broadcast_roles, with_rank
+from tensorplan.conversion.rules.movement import expanded
+from tensorplan.conversion.rules.reductions import reduced
 from tensorplan.conversion.rules.registry import Operation, rule
 from tensorplan.conversion.tensors import USUAL_RANK, Tensor, compacted, in_order
-from tensorplan.ir import Array
+from tensorplan.ir import Array, Fact
+from tensorplan.ops.einsum import Einsum, Labels
 from tensorplan.ops.exact import ScaledMatMul
 from tensorplan.ops.matmul import MatMul
 
@@ -23,6 +28,38 @@ def scaled_matmul(b: Builder, op: Operation[ScaledMatMul]) -> Tensor:
     return product(b, left, right, bias and applied(b, "mul", bias, op.spec.beta))
 
 
+@rule(Einsum)
+def einsum(b: Builder, op: Operation[Einsum]) -> Tensor:
+    """The operands are multiplied in pairs, from the left."""
+    terms, wanted, dims = op.spec.parse(op.match.facts)
+    if any(len(set(labels)) < len(labels) for labels in terms):
+        raise Unsupported("it takes a diagonal")
+    sizes = dict(zip(dims, Fact(shape=tuple(dims.values())).static_shape, strict=True))
+
+    def arranged(x: Tensor, labels: Labels, *groups: Labels) -> Tensor:
+        """With an axis for each group of labels, and summed over the other labels."""
+        kept = [label for group in groups for label in group]
+        gone = [label for label in labels if label not in kept]
+        x = expanded(b, x, tuple(sizes[label] for label in labels))
+        x = reduced(b, "sum", x, [labels.index(label) for label in gone])
+        x = x.transposed([labels.index(label) for label in kept + gone])
+        return b.reshaped(x, tuple(prod(sizes[label] for label in group) for group in groups))
+
+    x, labels = op[0], terms[0]
+    for at, others in enumerate(terms[1:], 1):
+        needed = set(wanted).union(*terms[at + 1 :])
+        batch = [label for label in labels if label in others and label in needed]
+        inner = [label for label in labels if label in others and label not in needed]
+        rows = [label for label in labels if label not in others and label in needed]
+        columns = [label for label in others if label not in labels and label in needed]
+        leading = [[label] for label in batch]
+        left = arranged(x, labels, *leading, rows, inner)
+        x = product(b, left, arranged(op[at], others, *leading, inner, columns))
+        labels = batch + rows + columns
+        x = b.reshaped(x, tuple(sizes[label] for label in labels))
+    return arranged(x, labels, *([label] for label in wanted))
+
+
 def _oriented(spec: MatMul, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
     return (
         left.swapped() if spec.transpose_a else left,
@@ -32,12 +69,14 @@ def _oriented(spec: MatMul, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor
 
 def product(b: Builder, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right + bias. A vector counts as a matrix of one row, or of one column."""
+    if left.size == 0 or not left.dtype.is_float:
+        raise Unsupported("its operands must be floats, and not empty")
     left = with_rank(b, left, max(left.rank, 2))
     right = b.reshaped(right, (right.size, 1)) if right.rank == 1 else right
     rank = max(left.rank, right.rank)
     left, right = with_rank(b, left, rank), with_rank(b, right, rank)
     if (weights := _matrix(right)) is not None:
-        row = bias and _row(bias, weights.shape[1])
+        row = _row(bias, weights.shape[1]) if bias else None
         y, bias = _fully_connected(b, left, weights.T, row), bias if row is None else None
     elif (weights := _matrix(left)) is not None:
         y = _fully_connected(b, right.swapped(), weights, None).swapped()

@@ -6,12 +6,12 @@ from math import prod
 import numpy as np
 
 from tensorplan.conversion.builder import Builder, Unsupported
-from tensorplan.conversion.rules.elementwise import applied
+from tensorplan.conversion.rules.elementwise import applied, as_type
 from tensorplan.conversion.rules.movement import sliced
 from tensorplan.conversion.rules.registry import Operation, rule
 from tensorplan.conversion.tensors import Tensor, place_in, resized, shape_in
 from tensorplan.ir import DType, Fact
-from tensorplan.ops.exact import ExactArgReduce, ExactGroupNorm, ExactSoftmax
+from tensorplan.ops.exact import ExactArgReduce, ExactGroupNorm, ExactNormalize, ExactSoftmax
 from tensorplan.ops.norm import BatchNorm, LayerNorm
 from tensorplan.ops.reduce import CumulativeSum, Reduce
 
@@ -36,6 +36,8 @@ def reduced(b: Builder, function: str, x: Tensor, axes: Collection[int]) -> Tens
     """The axes stay, with one element each."""
     if x.size == 0:
         raise Unsupported("its operand is empty")
+    if x.dtype not in (DType.FLOAT32, DType.INT32):
+        return as_type(b, reduced(b, function, as_type(b, x, DType.INT32), axes), x.dtype)
     if function in _SUMS:
         before, after = _SUMS[function]
         total = reduced(b, "sum", applied(b, before, x) if before else x, axes)
@@ -80,10 +82,23 @@ def softmax(b: Builder, op: Operation[ExactSoftmax]) -> Tensor:
     x, axis = op[0], op.spec.axis % op[0].rank
     if op.spec.flattens:
         x = b.reshaped(x, (*x.shape[:axis], prod(x.shape[axis:])))
-    layout, spec = x.layout_ending_in(axis), ExactSoftmax(-1, False, op.spec.is_log, op.spec.beta)
+    return b.reshaped(softmax_of(b, x, axis, op.spec.is_log, op.spec.beta), op.shape)
+
+
+def softmax_of(b: Builder, x: Tensor, axis: int, is_log: bool = False, beta: float = 1) -> Tensor:
+    layout = x.layout_ending_in(axis)
     stored = b.laid_out(x, layout)
-    result = b.emit(spec, stored, result=b.fact(stored).typed())
-    return b.reshaped(b.tensor(result, x.shape, layout), op.shape)
+    result = b.emit(ExactSoftmax(-1, False, is_log, beta), stored, result=b.fact(stored).typed())
+    return b.tensor(result, x.shape, layout)
+
+
+@rule(ExactNormalize)
+def normalize(b: Builder, op: Operation[ExactNormalize]) -> Tensor:
+    """A norm of 0 is raised to the least number, so that its zeros stay zeros."""
+    x, is_l1 = op[0], op.spec.order == 1
+    total = reduced(b, "l1" if is_l1 else "sum_square", x, [op.spec.axis % x.rank])
+    total = applied(b, "max", total, float(np.finfo(np.float32).tiny))
+    return applied(b, "div", x, total if is_l1 else applied(b, "sqrt", total))
 
 
 @rule(LayerNorm)

@@ -27,7 +27,7 @@ class _Slide(NamedTuple):
     """A window along one axis."""
 
     size: int = 1  # of the input
-    count: int = 1  # of the results
+    results: int = 1
     taps: int = 1
     stride: int = 1
     dilation: int = 1
@@ -41,7 +41,7 @@ class _Slide(NamedTuple):
     @property
     def reach(self) -> int:
         """The padding that all the windows need, at both ends together."""
-        return (self.count - 1) * self.stride + self.extent - self.size
+        return (self.results - 1) * self.stride + self.extent - self.size
 
     @property
     def pads(self) -> tuple[int, int]:
@@ -49,7 +49,7 @@ class _Slide(NamedTuple):
         return self.before, max(self.reach - self.before, 0)
 
     def taps_within(self, start: int, end: int) -> Array:
-        starts = np.arange(self.count) * self.stride - self.before
+        starts = np.arange(self.results) * self.stride - self.before
         return np.minimum(starts + self.taps, end) - np.maximum(starts, start)
 
 
@@ -135,7 +135,7 @@ def _convolved(b: Builder, x: Tensor, weights: Array, bias: Array, slides: list[
         spec, weights = Conv(window, Filter.IHWO, None), weights.transpose(1, 2, 3, 0)
     else:
         spec, weights = Conv(window, Filter.OHWI, groups), weights.transpose(0, 2, 3, 1)
-    return _slid(b, spec, x, len(bias), [slide.count for slide in slides], weights, bias)
+    return _slid(b, spec, x, len(bias), [slide.results for slide in slides], weights, bias)
 
 
 @rule(ConvTranspose)
@@ -143,7 +143,7 @@ def conv_transpose(b: Builder, op: Operation[ConvTranspose]) -> Tensor:
     """It is the gradient of a convolution from the result to x, whose slides these are."""
     spec, x = op.spec, op[0]
     slides = _slides(replace(spec.window, same=None), x, op[1].shape[2:], op.shape)
-    slides = [slide._replace(size=slide.count, count=slide.size) for slide in slides]
+    slides = [slide._replace(size=slide.results, results=slide.size) for slide in slides]
     if spec.window.same or op.has(3):
         extras = (0, 0, *spec.output_padding)[-2:]
         totals = [max(slide.reach + extra, 0) for slide, extra in zip(slides, extras, strict=True)]
@@ -162,7 +162,7 @@ def conv_transpose(b: Builder, op: Operation[ConvTranspose]) -> Tensor:
 def _transposed(b: Builder, x: Tensor, weights: Array, bias: Array, slides: list[_Slide]) -> Tensor:
     """Where SAME crops otherwise than the model does, a slice crops the whole result."""
     is_same = all(
-        s.size == s.count * s.stride and s.reach >= 0 and s.before == s.reach // 2 for s in slides
+        s.size == s.results * s.stride and s.reach >= 0 and s.before == s.reach // 2 for s in slides
     )
     starts = [0 if is_same else slide.before for slide in slides]
     sizes = [s.size if is_same else s.size + max(s.reach, s.before) for s in slides]
@@ -205,7 +205,7 @@ def pool(b: Builder, op: Operation[ExactPool]) -> Tensor:
 
 def _pooled(b: Builder, function: str, x: Tensor, slides: list[_Slide], *, pads: bool) -> Tensor:
     spec = Pool(function, tuple(slide.taps for slide in slides), _window(slides, pads=pads))
-    return _slid(b, ExactPool(spec), x, x.shape[1], [slide.count for slide in slides])
+    return _slid(b, ExactPool(spec), x, x.shape[1], [slide.results for slide in slides])
 
 
 def _max_pool(b: Builder, x: Tensor, slides: list[_Slide]) -> Tensor:
