@@ -9,7 +9,7 @@ from tensorplan.engines.base import RunError
 from tensorplan.engines.isolated import IsolatedSession
 from tensorplan.engines.registry import find_engine
 from tensorplan.evaluation.arrays import shapes_of
-from tensorplan.evaluation.bounds import error_bound
+from tensorplan.evaluation.bounds import distance_bound, error_bound
 from tensorplan.evaluation.metrics import ROUNDING, Error, largest_error
 from tensorplan.evaluation.near_ties import distance_at_a_tie
 from tensorplan.evaluation.probes import takes
@@ -46,7 +46,7 @@ class Judge:
     candidate's `bound` is the share of that which it uses. So a search sees only distances."""
 
     def __init__(self, baseline: Baseline, max_error: float, clock: Clock) -> None:
-        self._clock = clock
+        self._clock, self._count = clock, len(baseline.fitted) + len(baseline.held_out)
         self._baseline, self._checker, self._scorer = baseline, baseline.checker, baseline.scorer
         self._asked_error, self._has_targets = max_error, bool(self._scorer.judged_outputs)
         self.max_error = min(max_error, max(self._scorer.allowed_distance, 2 * ROUNDING))
@@ -127,8 +127,12 @@ class Judge:
         return Verdict("passed", None, backend, candidate.error, limit, shapes)
 
     def _is_far_within(self, errors: Sequence[Error]) -> bool:
+        """A few errors that differ give a wide margin, which more samples would narrow."""
         near = ROUNDING if self._has_targets else self.limit * _FAR_WITHIN
-        return largest_error(errors)[0] < near and not self._checker.metric
+        if largest_error(errors)[0] >= near or self._checker.metric:
+            return False
+        distances = [error.distance for error in errors]
+        return distance_bound(distances, self._count) <= self.limit
 
     def _is_far_over(self, errors: Sequence[Error]) -> bool:
         return largest_error(errors)[0] > _FAR_OVER * self._asked_error
@@ -239,5 +243,5 @@ class Judge:
             error._replace(changed={k: v for k, v in error.changed.items() if k in by_chance})
             for error in errors
         ]
-        bound = error_bound(uncertain, len(baseline.fitted) + len(baseline.held_out))
+        bound = error_bound(uncertain, self._count)
         return max(measured, bound, self._at_a_tie.get(candidate, 0))
