@@ -47,7 +47,7 @@ def photograph(random, size=224):
 
     whole = Image.fromarray(getattr(data, random.choice(PHOTOGRAPHS))()).convert("RGB")
     side = round(min(whole.size) * random.uniform(0.5, 1))
-    left, top = (random.integers(length - side + 1) for length in whole.size)
+    left, top = (int(random.integers(length - side + 1)) for length in whole.size)
     return whole.crop((left, top, left + side, top + side)).resize((size, size))
 
 

@@ -19,3 +19,8 @@ def test_a_steady_channel_keeps_its_range_and_a_rectified_one_its_floor():
     np.testing.assert_array_equal(merged([*map(observed, x)]).high, x.max((0, 1)))
     rectified = np.maximum(x / 10 + np.arange(12)[:, None, None], 0)
     assert merged([*map(observed, rectified)]).low.min() == 0
+
+
+def test_a_mask_never_reaches_above_zero():
+    masks = [np.where(np.arange(16) < count, 0, -50.0)[None] for count in range(2, 16)]
+    assert merged([*map(observed, masks)]).high.max() == 0

@@ -23,6 +23,7 @@ class Watch(NamedTuple):
     taps: tuple[int, ...] | None = None  # of the window that examples are taken in, if they are
     counts: bool = False  # how many elements have each size
     is_scores: bool = False  # a softmax reads it along `axis`
+    is_normalized: bool = False  # a norm reads it along its last axis
 
 
 class Observed(NamedTuple):
@@ -36,6 +37,7 @@ class Observed(NamedTuple):
     examples: Array | None = None  # some rows of a product's input, or windows of a convolution's
     counts: Array | None = None  # of the elements that are nearest to each of `bin_middles()`
     least_peak: float | None = None  # of the rows of scores that are not wholly masked
+    turning: Array | None = None  # see `normalized.turning`
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -54,16 +56,17 @@ def merged(parts: Sequence[Observed]) -> Observed:
 
     The ranges reach as far as a fresh sample's bulk may. Cutting off a lone outlier does little
     harm, but a whole channel can move with an input's brightness or loudness, and cutting that off
-    multiplies the error.
+    multiplies the error. Scores move with their mask, which says nothing of how high they may go.
     """
-    means, lows, highs, rows, deviations, examples, counts, peaks = zip(*parts, strict=True)
+    means, lows, highs, rows, deviations, examples, counts, peaks, turns = zip(*parts, strict=True)
     centres, reaches = np.array(means), _BULK * np.array(deviations)
     low, high = np.min(lows, 0), np.max(highs, 0)
-    if parts[1:]:
+    if parts[1:] and peaks[0] is None:
         bottoms, tops = np.maximum(lows, centres - reaches), np.minimum(highs, centres + reaches)
         least = np.minimum(low, bottoms.mean(0) - _DRIFT * bottoms.std(0, ddof=1))
         low = least if low.min() < 0 else np.maximum(least, 0)  # as after a ReLU
-        high = np.maximum(high, tops.mean(0) + _DRIFT * tops.std(0, ddof=1))
+        most = np.maximum(high, tops.mean(0) + _DRIFT * tops.std(0, ddof=1))
+        high = most if high.max() > 0 else np.minimum(most, 0)  # as in a mask
     deviation = np.sqrt(np.mean(np.square(deviations), 0) + np.var(means, 0))
     taken = [each for each in examples if each is not None]
     return Observed(
@@ -75,6 +78,7 @@ def merged(parts: Sequence[Observed]) -> Observed:
         np.concatenate(taken) if taken else None,
         None if counts[0] is None else np.sum(counts, 0),
         None if peaks[0] is None else min(peaks),
+        None if turns[0] is None else np.sum(turns, 0),
     )
 
 

@@ -42,6 +42,8 @@ def quantized_layers(found: TargetResult) -> list[QuantizedLayer]:
     assert found.mixer
     scheme, mixture = found.mixer.scheme, found.search.board.leader.mixture
     wide = {each.layer: each for each in found.mixer.wide_layers(mixture)}
+    if found.precision == scheme.widest:
+        wide = {}
     costs = {layer: scheme.cost(layer, scheme.widest) for layer in scheme.layers}
     whole = sum(costs.values()) or 1
     return [

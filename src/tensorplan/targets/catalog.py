@@ -9,6 +9,10 @@ _CLASSES = {
     "qnn-htp": "qnn:QnnHtp",
     "float16": "halves:HalfTarget",
     "bfloat16": "halves:HalfTarget",
+    "ethos-u55": "microcontrollers:Ethos",
+    "ethos-u85": "microcontrollers:Ethos",
+    "tflite-micro": "microcontrollers:TfliteMicro",
+    "litert": "litert:LiteRt",
 }
 _KEYWORDS = {"chip": "chip", "max_ram_bytes": "max_ram", "max_flash_bytes": "max_flash"}
 

@@ -33,6 +33,7 @@ class TargetResult:
     mixer: SchemeMixer | None  # None if the search ended before it had a scheme
     finished: Finished | None  # None if no candidate is within the error
     culprits: list[WideLayer]  # in that case
+    precision: str | None = None  # that was asked for in every layer
 
 
 def search_for(
@@ -79,7 +80,7 @@ def search_for(
         options.show(f"confirming the file for {target.name}", None)
         chosen = mixer.scheme.quantized(leader.mixture)
         finished = target.finished(chosen, partial(_replayed, board, found.model))
-        return TargetResult(found, mixer, finished, [])
+        return TargetResult(found, mixer, finished, [], precision)
     finally:
         end_child()
 

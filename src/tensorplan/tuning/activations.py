@@ -15,6 +15,7 @@ from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession, isolated, run_here
 from tensorplan.ir import Array, Model, Value
 from tensorplan.quantization.layers import Layer
+from tensorplan.quantization.normalized import turning
 from tensorplan.quantization.statistics import (
     LARGEST,
     MASKED,
@@ -89,6 +90,8 @@ def _seen(x: Array, watch: Watch, samples: int) -> Observed | None:
     if watch.taps is not None:
         last = np.moveaxis(x, watch.axis, -1)
         seen = seen._replace(examples=_examples(last, watch.taps, samples))
+    if watch.is_normalized:
+        seen = seen._replace(turning=turning(x.reshape(-1, x.shape[-1])))
     if watch.is_scores:
         peaks = x.max(watch.axis)
         seen = seen._replace(least_peak=float(peaks.min(where=peaks > MASKED, initial=LARGEST)))

@@ -30,6 +30,10 @@ class IntegerKernels(ABC):
         """Whether zero must be the middle of an activation's grid."""
         return False
 
+    def stores_symmetric(self, node: Node, dtype: DType) -> bool:
+        """The same, for the grids of a node's constants that are not weights."""
+        return self.is_symmetric(dtype)
+
     def shares_grid(self, node: Node) -> bool:
         """Whether the node's float inputs and outputs must all have one grid. Nodes that only
         move the elements of one tensor always keep its grid."""

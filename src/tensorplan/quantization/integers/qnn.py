@@ -7,6 +7,7 @@ import numpy as np
 from tensorplan.editing import NodeBuilder
 from tensorplan.ir import Cloner, DType, Model, Node, Value
 from tensorplan.ops.elementwise import Elementwise
+from tensorplan.ops.norm import LayerNorm
 from tensorplan.quantization.integers.graph import FloatGraph
 from tensorplan.quantization.integers.kernels import IntegerKernels
 from tensorplan.quantization.integers.plan import Grid, IntegerNode, IntegerPlan, Stored
@@ -24,6 +25,9 @@ class QnnKernels(IntegerKernels):
 
     def round_trip(self, build: NodeBuilder, x: Value, grid: Grid) -> Value:
         return through_integers(build, x, *_parameters(grid))
+
+    def stores_symmetric(self, node: Node, dtype: DType) -> bool:
+        return dtype is DType.UINT16 and isinstance(node.spec, LayerNorm)
 
     def fixed_grid(self, node: Node, dtype: DType) -> Grid | None:
         function = node.spec.function if isinstance(node.spec, Elementwise) else None

@@ -8,9 +8,10 @@ import numpy as np
 
 from tensorplan.ir import Array, Node, Value
 from tensorplan.ops.elementwise import Elementwise, Where
-from tensorplan.ops.norm import Softmax
+from tensorplan.ops.norm import LayerNorm, Softmax
 from tensorplan.ops.resize import Resize
 from tensorplan.quantization.integers.graph import FloatGraph
+from tensorplan.quantization.normalized import best_level
 from tensorplan.quantization.statistics import LARGEST, MASKED, Observed, Watch, bin_middles
 
 _HEADROOM = {8: 1.1, 16: 2}  # past the samples' ends. Sixteen bits can spare one.
@@ -18,6 +19,10 @@ _CUTS = np.geomspace(1, 1 / 16, 65)  # the shares of an end that are tried
 _FEWEST_TO_CUT = 1 << 16  # elements on all the samples; fewer say too little of the tails
 _CLIPPING_WEIGHT = 4  # a large activation matters more than its square says
 _MASK_MARGIN = 4
+# Before a norm, clipping weighs more still, as all tokens attend to those with large elements. But
+# a residual stream that goes on past its norms is clipped once, and rounded again at each sum.
+_WEIGHT_AT_NORM, _WEIGHT_IN_STREAM = 16, 2
+_OUTLYING = 1.5  # times the level; a tensor that reaches less far is clipped as any other
 
 
 class Span(NamedTuple):
@@ -31,6 +36,17 @@ def softmax_watches(graph: FloatGraph) -> dict[Value, Watch]:
         for node in graph.nodes
         if isinstance(node.spec, Softmax) and "log" not in node.op.lower() and (x := node.inputs[0])
     }
+
+
+def normalized(graph: FloatGraph) -> list[Value]:
+    """The tensors whose rows a norm reads."""
+    return [
+        x
+        for node in graph.nodes
+        if isinstance(node.spec, LayerNorm)
+        and (x := node.inputs[0])
+        and node.spec.axis in (-1, (graph.facts[x].rank or 0) - 1)
+    ]
 
 
 def softer_masks(
@@ -69,10 +85,13 @@ class Ranges:
     def __init__(self, graph: FloatGraph, seen: Mapping[Value, Observed], bits: int) -> None:
         self._graph, self._seen, self._bits = graph, seen, bits
         self._telling: dict[Value, Span] = {}
+        self._levels: dict[Value, float] = {}  # to clip at, for tensors that only lead to norms
         for node in reversed(graph.model.graph.nodes):
             for y in graph.results(node):
                 spans = [self._told_apart(y, reader) for reader in graph.readers[y]] or [Span()]
                 self._telling[y] = Span(min(s.low for s in spans), max(s.high for s in spans))
+                if bits == 8 and (level := self._level_of(y)):
+                    self._levels[y] = level
 
     def of(self, x: Value) -> Span:
         seen, telling = self._seen.get(x), self._telling.get(x, Span())
@@ -82,9 +101,27 @@ class Ranges:
         ends *= _HEADROOM[self._bits]
         limits = self._limits_of(x)
         low, high = np.clip(ends, max(telling.low, limits.low), min(telling.high, limits.high))
+        if (level := self._levels.get(x, inf)) * _OUTLYING < max(-low, high):
+            return Span(max(low, -level), min(high, level))
         if self._bits > 8 or seen.counts is None or seen.counts.sum() < _FEWEST_TO_CUT:
             return Span(low, high)
         return _least_error(seen.counts, Span(low, high), keeps_low=low == telling.low)
+
+    def _level_of(self, x: Value) -> float | None:
+        """The terms of a sum are clipped where the sum is."""
+        graph, seen, levels = self._graph, self._seen.get(x), list[float]()
+        own = None
+        if seen and seen.turning is not None:
+            weight = _WEIGHT_IN_STREAM if graph.readers[x][1:] else _WEIGHT_AT_NORM
+            own = best_level(seen.turning, min(seen.low.min(), 0), max(seen.high.max(), 0), weight)
+        for reader in graph.readers[x]:
+            if own and reader and isinstance(reader.spec, LayerNorm):
+                continue
+            passes = reader and (graph.carried(reader) or reader.spec == Elementwise("add"))
+            if not (reader and passes and (level := self._levels.get(graph.results(reader)[0]))):
+                return None
+            levels.append(level)
+        return own or max(levels, default=None)
 
     def _limits_of(self, x: Value) -> Span:
         """What the op that makes a tensor can give."""

@@ -17,7 +17,13 @@ from tensorplan.quantization.integers.equalizing import Equalizer
 from tensorplan.quantization.integers.graph import FloatGraph
 from tensorplan.quantization.integers.kernels import IntegerKernels
 from tensorplan.quantization.integers.plan import Grid, IntegerNode, Stored
-from tensorplan.quantization.integers.ranges import Ranges, root_of, softer_masks, softmax_watches
+from tensorplan.quantization.integers.ranges import (
+    Ranges,
+    normalized,
+    root_of,
+    softer_masks,
+    softmax_watches,
+)
 from tensorplan.quantization.integers.weights import Rounded, Weighted, stored_biases
 from tensorplan.quantization.schemes import FLOAT32, SWITCHES, Precisions, Scheme
 from tensorplan.quantization.statistics import LARGEST, Observer, Watch
@@ -170,6 +176,8 @@ class IntegerScheme(Scheme):
             known = watches.get(each.x, Watch())
             if (each.watch.taps or ()) >= (known.taps or ()):
                 watches[each.x] = each.watch
+        for x in normalized(graph):
+            watches[x] = watches.get(x, Watch(counts=True))._replace(is_normalized=True)
         return watches | softmax_watches(graph)
 
     def _type_of(self, root: Value, dtypes: dict[Node, DType | None]) -> DType | None:
@@ -211,7 +219,7 @@ class IntegerScheme(Scheme):
         outputs = [self._grid(y, dtype) if y and graph.is_float(y) else None for y in node.outputs]
         data = graph.data_inputs(node)
         if isinstance(node.spec, Gather) and 0 in data:  # a table's rows keep its grid
-            table = self._stored(data[0], dtype)
+            table = self._stored(data[0], dtype, self.kernels.is_symmetric(dtype))
             return IntegerNode([table, *[None] * len(node.inputs[1:])], [table.grid])
         if self.kernels.shares_grid(node) and outputs[0]:
             return self._on_one_grid(node, outputs[0])
@@ -220,7 +228,7 @@ class IntegerScheme(Scheme):
             if graph.is_activation(x):
                 inputs[at] = self._written(root_of(graph, x), dtype, plan)
             elif node not in self._weighted:
-                inputs[at] = self._stored(x, dtype)
+                inputs[at] = self._stored(x, dtype, self.kernels.stores_symmetric(node, dtype))
         grid = next((each for each in inputs if isinstance(each, Grid)), None)
         if grid and (own := self._weighted.get(node)):
             weights, biases = self._rounded(own)
@@ -241,12 +249,12 @@ class IntegerScheme(Scheme):
     def _biases(self, biases: Array, x: Grid, weights: Stored) -> Stored:
         return stored_biases(biases, x, weights.grid, self.kernels.bias_type(x.dtype))
 
-    def _new_constant(self, constant: Value, dtype: DType) -> Stored:
+    def _new_constant(self, constant: Value, dtype: DType, is_symmetric: bool) -> Stored:
         array = self._graph.constant(constant)
         assert array is not None
         array = array.clip(-LARGEST, LARGEST)
         ends = float(array.min(initial=0)), float(array.max(initial=0))
-        grid = Grid.spanning(dtype, *ends, is_symmetric=self.kernels.is_symmetric(dtype))
+        grid = Grid.spanning(dtype, *ends, is_symmetric=is_symmetric)
         return Stored(grid.integers(array), grid)
 
     def _new_rounding(self, own: Weighted) -> Rounded:

@@ -77,7 +77,7 @@ class TfliteKernels(IntegerKernels):
         def form_of(node: Node, dtype: DType) -> Form:
             if (node, dtype) not in self._forms:
                 draft = self.chosen(node, facts, dtype)
-                self._forms[node, dtype] = draft.form if draft else _own_kernel
+                self._forms[node, dtype] = draft.form if draft else own_kernel
             return self._forms[node, dtype]
 
         return PlanEncoder(model, plan, form_of).encoded()
@@ -92,7 +92,7 @@ class TfliteKernels(IntegerKernels):
 
     def chosen(self, node: Node, facts: Facts, dtype: DType) -> Draft | None:
         """The way in which the node is written. Where LiteRT lacks a kernel, floats are faster."""
-        return next((d for d in drafts(node, facts, dtype) if d.form is _own_kernel), None)
+        return next((d for d in drafts(node, facts, dtype) if d.form is own_kernel), None)
 
     def is_symmetric(self, dtype: DType) -> bool:
         return dtype is DType.INT16
@@ -126,7 +126,7 @@ def drafts(node: Node, facts: Facts, dtype: DType) -> Iterator[Draft]:
     if _unfit(node, facts, dtype):
         return
     has_kernel = node.op in INTEGER_OPS and (dtype is DType.INT8 or node.op not in _INT8_ONLY)
-    forms: list[Form] = [_own_kernel] if has_kernel else []
+    forms: list[Form] = [own_kernel] if has_kernel else []
     if expansion := EXPANSIONS.get(node.op):
         forms.append(partial(_expanded, expansion))
     for form in forms:
@@ -182,7 +182,7 @@ def _own(node: Node, facts: Facts) -> Iterator[tuple[Value, Fact]]:
     return ((v, facts[v]) for v in (*node.inputs, *node.outputs) if v and v in facts)
 
 
-def _own_kernel(
+def own_kernel(
     build: NodeBuilder, node: Node, inputs: Sequence[Value | None], grids: Sequence[Grid | None]
 ) -> list[Value]:
     attributes = {k: item for k, item in node.attributes.items() if k != "quantized_bias_type"}

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+from ai_edge_litert.interpreter import Interpreter
+
+import tensorplan
+from tensorplan.errors import CheckError, UsageError
+from tests.targets.models import CNN, ENCODER, fresh_error, samples_for, saved, source_of
+
+
+def runner(path, ports):
+    """As an app would call the file, from what the report says of its inputs and outputs."""
+    interpreter, ports = Interpreter(str(path)), {port.name: port for port in ports}
+    interpreter.allocate_tensors()
+
+    def run(feeds):
+        for details in interpreter.get_input_details():
+            x, port = feeds[details["name"]], ports.get(details["name"])
+            x = x.transpose(port.axes) if port and port.axes else x
+            if port and port.scale:
+                limits = np.iinfo(port.dtype)
+                x = (np.rint(x / port.scale) + port.zero_point).clip(limits.min, limits.max)
+            interpreter.set_tensor(details["index"], x.astype(details["dtype"]))
+        interpreter.invoke()
+        y, port = (
+            interpreter.get_tensor(interpreter.get_output_details()[0]["index"]),
+            ports.get("y"),
+        )
+        return (np.float32(y) - port.zero_point) * port.scale if port else y
+
+    return run
+
+
+def quantized(source, target, folder, **options):
+    path, output = saved(source, folder), folder / "small.tflite"
+    result = tensorplan.quantize(path, target, inputs=samples_for(source), output=output, **options)
+    return result, fresh_error(source, runner(output, result.ports))
+
+
+@pytest.mark.parametrize("target", ["tflite-micro", "ethos-u55", "ethos-u85"])
+@pytest.mark.parametrize("text", [CNN, ENCODER], ids=["cnn", "encoder"])
+@pytest.mark.parametrize(("precision", "most"), [("int8", 0.08), ("int16", 0.02)])
+def test_a_microcontroller_gets_integers_throughout(target, text, precision, most, tmp_path):
+    result, error = quantized(source_of(text), target, tmp_path, precision=precision, max_error=0.3)
+    tensors = Interpreter(str(tmp_path / "small.tflite")).get_tensor_details()
+    assert error < most
+    assert not any(np.issubdtype(tensor["dtype"], np.floating) for tensor in tensors)
+    assert {each.status for each in result.confirmations} <= {"passed", "skipped"}
+    assert not any(each.figures.get("cpu_ops") for each in result.confirmations)
+
+
+def test_the_stated_arena_is_what_memory_finds_and_a_budget_is_kept(tmp_path):
+    result, _ = quantized(source_of(CNN), "tflite-micro", tmp_path, max_error=0.1)
+    arena = result.confirmations[0].figures["arena_bytes"]
+    assert tensorplan.memory(tmp_path / "small.tflite").arena_bytes == arena
+    (tmp_path / "small.tflite").unlink()
+    with pytest.raises(CheckError, match="bytes of RAM, over the budget of 2,000"):
+        quantized(source_of(CNN), "tflite-micro", tmp_path, max_error=0.1, max_ram=2000)
+    assert not (tmp_path / "small.tflite").exists()
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8-dynamic", None])
+def test_litert_keeps_the_inputs_and_outputs(precision, tmp_path):
+    result, error = quantized(
+        source_of(CNN), "litert", tmp_path, precision=precision, max_error=0.1
+    )
+    assert error < 0.06
+    assert not result.ports
+    assert any(layer.precision.startswith("int8") for layer in result.layers)
+
+
+def test_a_quantized_file_is_refused(tmp_path):
+    quantized(source := source_of(CNN), "litert", tmp_path, precision="int8", max_error=0.1)
+    with pytest.raises(UsageError, match="quantized already"):
+        tensorplan.quantize(tmp_path / "small.tflite", "litert", inputs=samples_for(source))
