@@ -1,9 +1,16 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import tensorplan
+from tensorplan.conversion import to_tflite
 from tensorplan.errors import CheckError, UsageError
+from tensorplan.evaluation.metrics import relative_distance
+from tensorplan.evaluation.timing import Turns
+from tensorplan.tuning import leaderboard
 from tests.targets.models import CNN, ENCODER, fresh_error, samples_for, saved, source_of
 
 
@@ -72,3 +79,36 @@ def test_a_quantized_file_is_refused(tmp_path):
     quantized(source := source_of(CNN), "litert", tmp_path, precision="int8", max_error=0.1)
     with pytest.raises(UsageError, match="quantized already"):
         tensorplan.quantize(tmp_path / "small.tflite", "litert", inputs=samples_for(source))
+
+
+@pytest.fixture
+def float_file(tmp_path):
+    converted = to_tflite(tensorplan.load(saved(source_of(CNN), tmp_path)))
+    tensorplan.save(converted.model, path := tmp_path / "float.tflite")
+    return path
+
+
+def test_tune_quantizes_a_tflite_model(float_file, monkeypatch):
+    """Timings are made up: a smaller file is faster."""
+
+    def time_sessions(first, others, *_, **__):
+        return Turns([[each.path.stat().st_size for each in (first, *others)]] * 3, is_busy=False)
+
+    monkeypatch.setattr(leaderboard, "time_sessions", time_sessions)
+    *samples, fresh = np.float32(np.random.default_rng(0).normal(size=(33, 1, 16, 16, 3)))
+    tuned = tensorplan.tune(float_file, inputs={"x": np.array(samples)}, max_error=0.1, threads=1)
+    expected, found = (tensorplan.Session(each).run({"x": fresh}) for each in (float_file, tuned))
+    assert tuned.to_dict()["layers"]
+    assert 0 < relative_distance(expected, found) < 0.1
+
+
+@pytest.mark.parametrize(
+    "command", [("partition", "--delegate", "ethos-u55"), ("memory", "--max-ram", "12000")]
+)
+def test_other_commands_suggest_one_that_works(command, float_file, cli, monkeypatch):
+    monkeypatch.chdir(float_file.parent)
+    result = cli(command[0], float_file.name, *command[1:])
+    suggested = re.search("tensorplan (quantize .*)", result.out + result.err)[1]
+    np.savez("samples.npz", x=np.float32(np.random.default_rng(0).normal(size=(32, 16, 16, 3))))
+    assert cli(*suggested.replace("SAMPLES", "samples.npz").split()).status == 0
+    assert Path("quantized.tflite").exists()

@@ -5,9 +5,6 @@ from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from tensorplan.api.arguments import GivenDims, GivenSamples, GivenShapes, GivenValues, pins_of
 from tensorplan.api.budgeting import limits_of
@@ -37,10 +34,9 @@ from tensorplan.report.terminal import progress
 from tensorplan.rewrite.specializing import specialized
 from tensorplan.scratch import discard, new_folder
 from tensorplan.targets.base import Confirmation, Port, Target, TargetOptions
-from tensorplan.targets.catalog import find_target
+from tensorplan.targets.catalog import TARGETS, find_target
 from tensorplan.targets.search import TargetResult, search_for
-
-_TOKENS_STEP = 32
+from tensorplan.targets.static_shapes import sizes_vary, static_shapes
 
 
 @result
@@ -117,9 +113,9 @@ def quantize(
     pins = replace(pins_of(shapes, dims, values), trust_defaults=False)
     pins = pins.resolved(original.graph.inputs)
     with blaming(original.origin):
-        if original.dialect.name not in chosen.formats:
+        if original.dialect.name not in (formats := TARGETS[chosen.name].formats):
             raise UsageError(
-                f"{chosen.name} takes {' and '.join(chosen.formats)} models, "
+                f"{chosen.name} takes {' and '.join(formats)} models, "
                 f"and this is in the {original.dialect.name} format"
             )
         require_searchable(original, pins)
@@ -136,10 +132,10 @@ def quantize(
 
     samples = read(pins)
     if chosen.needs_static_shapes:
-        is_text = is_raw(inputs) and preprocessing and preprocessing.processor
+        used = preprocessing.processor if preprocessing and is_raw(inputs) else None
         with blaming(original.origin):
-            sizes = _static_sizes(samples, is_text if isinstance(is_text, TextProcessor) else None)
-        samples = read(replace(pins, shapes=sizes)) if _vary(samples) else samples
+            sizes = static_shapes(samples, used if isinstance(used, TextProcessor) else None)
+        samples = read(replace(pins, shapes=sizes)) if sizes_vary(samples) else samples
         pins = replace(pins, shapes=sizes)
     if chosen.needs_samples and samples.given < FEW:
         raise UsageError(
@@ -162,46 +158,16 @@ def quantize(
 
 def _check_output(output: str | PathLike[str], target: Target, model: object) -> None:
     """Before the work, which takes minutes."""
-    path = Path(output).expanduser()
+    path, suffix = Path(output).expanduser(), TARGETS[target.name].suffix
     with blaming(output):
-        if path.suffix.lower() != target.suffix or path.is_dir():
-            raise UsageError(f"{target.name} needs a file whose name ends in {target.suffix}")
+        if path.suffix.lower() != suffix or path.is_dir():
+            raise UsageError(f"{target.name} needs a file whose name ends in {suffix}")
         source = model.origin if isinstance(model, Model) else model
         if (
             isinstance(source, str | PathLike)
             and Path(source).expanduser().resolve() == path.resolve()
         ):
             raise UsageError("this is the float model, which would be lost; name another file")
-
-
-def _shapes(samples: Samples) -> list[dict[str, tuple[int, ...]]]:
-    every = (*samples.fitted, *samples.held_out)
-    return [{name: np.shape(x) for name, x in feeds.items()} for feeds in every]
-
-
-def _vary(samples: Samples) -> bool:
-    first, *others = _shapes(samples)
-    return any(other != first for other in others)
-
-
-def _static_sizes(samples: Samples, text: TextProcessor | None) -> dict[str, Any]:
-    """Those of the samples. Texts are padded to a round length that holds the longest."""
-    first, *others = shapes = _shapes(samples)
-    if not _vary(samples):
-        return first
-    name = next(name for name in first if any(other[name] != first[name] for other in others))
-    if not text:
-        unlike = next(other[name] for other in others if other[name] != first[name])
-        raise UsageError(
-            f"this target needs static shapes, and '{name}' is {list(first[name])} in one sample "
-            f"and {list(unlike)} in another; give samples of one size"
-        )
-    length = -(-max(each[name][-1] for each in shapes) // _TOKENS_STEP) * _TOKENS_STEP
-    length = min(length, text.max_length or length)
-    return {
-        key: (*shape[:-1], length) if shape == first[name] else shape
-        for key, shape in first.items()
-    }
 
 
 def _result(original: Model, target: Target, found: TargetResult) -> Quantized:

@@ -18,6 +18,7 @@ class LiteRt(Engine):
 
     formats = ("tflite",)
     package, extra = "ai-edge-litert", "tflite"
+    fast_precisions = ("int8", "int8-dynamic")
 
     def open(self, model: Model, path: Path, config: EngineConfig) -> Executable:
         from tensorplan.formats.tflite import signature_of

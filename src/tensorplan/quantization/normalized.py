@@ -29,7 +29,8 @@ def turning(rows: Array) -> Array:
         after = np.square(cut).sum(1, dtype=float)
         cosines = (cut * whole).sum(1, dtype=float) / np.sqrt(before * after)
         sums[:, at] += (2 - 2 * cosines).sum(), (1 / after - 1 / before).sum()
-    return sums * [[1], [rows.shape[1]]]
+    sums[1] *= rows.shape[1]
+    return sums
 
 
 def best_level(sums: Array, low: float, high: float, clipping_weight: float) -> float:

@@ -10,6 +10,8 @@ from tensorplan.ops.control import Branch
 from tensorplan.placement.plan import Plan
 from tensorplan.placement.support import NEEDS_STATIC_SHAPES
 from tensorplan.report import text
+from tensorplan.report.hints import quantize_command
+from tensorplan.targets.catalog import TARGETS
 
 _NAMES_SHOWN = 4
 
@@ -19,8 +21,7 @@ def cures(plan: Plan) -> Iterator[str]:
     for reason in (NEEDS_STATIC_SHAPES, DYNAMIC_TENSORS):
         yield from _for_open_shapes(plan, reasons.get(reason, []))
     floats = [n for why, nodes in reasons.items() if why.endswith("take float32") for n in nodes]
-    if floats and not plan.is_offloaded:
-        yield f"{plan.delegate.name} computes on integers: quantize the model to int8 first."
+    yield from _for_floats(plan, is_refused=bool(floats) and not plan.is_offloaded)
     branches = (node for node in plan.refused if isinstance(node.spec, Branch))
     deciders = (name for node in branches for name in deciding_inputs(node, plan.loaded.root))
     for name in dict.fromkeys(deciders):
@@ -28,6 +29,17 @@ def cures(plan: Plan) -> Iterator[str]:
             f"Input '{name}' decides a branch. If it never changes, add --value {name}=... and "
             "--rewrite-to-fit, so that what is inside can be offloaded."
         )
+
+
+def _for_floats(plan: Plan, *, is_refused: bool) -> Iterator[str]:
+    model, name = plan.loaded.model, plan.delegate.name
+    is_for_tflite = model.dialect.name == "tflite"
+    command = quantize_command(model, name) or (is_for_tflite and quantize_command(model, "litert"))
+    if is_refused:
+        cure = f"quantize the model first: {command}" if command else "it needs an int8 model."
+        yield f"{name} computes on integers, so {cure}"
+    elif command and name in TARGETS:
+        yield f"{name} is built for integers. To quantize the model for it: {command}"
 
 
 def _for_open_shapes(plan: Plan, nodes: list[Node]) -> Iterator[str]:

@@ -1,11 +1,9 @@
 """What `memory` found: its records, its JSON, and the sentences for a broken budget."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorplan.analyses.quantized import is_quantized
 from tensorplan.arena.footprint import Footprint, Placed
 from tensorplan.arena.largest_input import LargestInput
 from tensorplan.arena.sizing import ArenaPlan, ChipBudget
@@ -17,11 +15,11 @@ from tensorplan.ir import Model, Node, Value
 from tensorplan.ir.serializing import amount
 from tensorplan.report import text
 from tensorplan.report.documents import Json, as_json, document, milliseconds
+from tensorplan.report.hints import quantize_command
 from tensorplan.report.summary import device_fields
 from tensorplan.report.terminal import clipped
 
 _TENSORS_NAMED = 3
-_QUANTIZED_FORMATS = ("onnx", "tflite")
 NAME_CHARS = 60
 
 
@@ -216,13 +214,10 @@ def quantize_hint(outcome: MemoryOutcome) -> str | None:
     """For a model whose peak is of floats, and that `quantize` takes."""
     model, footprint = outcome.model, outcome.original
     has_floats = any(type_of(item, footprint).startswith("float32") for item in footprint.at_peak())
-    if not has_floats or model.dialect.name not in _QUANTIZED_FORMATS or is_quantized(model):
-        return None
     limits = zip(("--max-ram", "--max-flash"), outcome.limits, strict=True)
     flags = [word for flag, limit in limits if limit for word in (flag, str(int(limit)))]
-    words = ["tensorplan", "quantize", model.origin, "--for", "tflite-micro", "--inputs", "SAMPLES"]
-    command = shlex.join([*words, *flags, "-o", "quantized.tflite"])
-    return f"int8 takes a quarter of float32's room: {command}"
+    command = quantize_command(model, "tflite-micro", *flags) if has_floats else None
+    return command and f"int8 takes a quarter of float32's room: {command}"
 
 
 def _what_sets_the_arena(least: Footprint) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.text import Text
 
 from tensorplan.arena.footprint import Footprint
 from tensorplan.errors import option
@@ -20,7 +19,7 @@ from tensorplan.report.memory import (
     quantize_hint,
     type_of,
 )
-from tensorplan.report.terminal import clipped, facts, left_out, line, page, table
+from tensorplan.report.terminal import Verbatim, clipped, facts, left_out, line, page, table
 from tensorplan.report.verdict import verdict_lines
 
 _TENSORS_SHOWN = 6
@@ -143,7 +142,7 @@ def _peak(footprint: Footprint) -> Iterator[RenderableType]:
         yield from left_out(len(alive), _TENSORS_SHOWN, "other tensor")
 
 
-def advice(outcome: MemoryOutcome) -> Iterator[Text]:
+def advice(outcome: MemoryOutcome) -> Iterator[RenderableType]:
     if uncounted := outcome.footprint.uncounted:
         yield line(
             f"The arena leaves out what these kernels keep: {', '.join(uncounted)}.", "yellow"
@@ -159,7 +158,7 @@ def advice(outcome: MemoryOutcome) -> Iterator[Text]:
         yield line("A runtime's own structs and its kernels' scratch come on top.", "dim")
         return
     if outcome.fits is None and (hint := quantize_hint(outcome)):
-        yield line(f"{hint[0].upper()}{hint[1:]}")
+        yield Verbatim([f"{hint[0].upper()}{hint[1:]}"])
     can_move = not (outcome.micro.is_compiled or notes)
     if can_move and not has_searched:
         yield line(f"{option('output')} searches for an order and offsets that need less.")

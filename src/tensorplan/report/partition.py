@@ -13,7 +13,7 @@ from tensorplan.placement.plan import Cut, Plan, Rewrite
 from tensorplan.report import text
 from tensorplan.report.cures import cures
 from tensorplan.report.summary import missing_peaks_advice
-from tensorplan.report.terminal import facts, left_out, line, page, table
+from tensorplan.report.terminal import Verbatim, facts, left_out, line, page, table
 from tensorplan.report.verdict import verdict_lines
 
 _ROWS_SHOWN = 8
@@ -223,7 +223,7 @@ def advice(plan: Plan) -> Iterator[RenderableType]:
             + _described(suggestion.steps, suggestion.rewrites),
             "yellow",
         )
-    yield from (line(cure, "yellow") for cure in cures(plan))
+    yield from (Verbatim([cure], "yellow") for cure in cures(plan))
     if flags := [f"--dim {name}={size}" for name, size in plan.cost_model.stand_ins.items()]:
         supposed = text.first_few(flags, _MAX_FLAGS_SHOWN, " ")
         yield line(f"Dims are open, so the figures suppose {supposed}. Give yours.", "yellow")

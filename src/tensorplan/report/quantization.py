@@ -7,6 +7,7 @@ from math import inf, isfinite
 
 from rich.console import Group, RenderableType
 
+from tensorplan.analyses.quantized import is_quantized
 from tensorplan.errors import option
 from tensorplan.evaluation.metrics import ROUNDING
 from tensorplan.evaluation.samples import FEW
@@ -198,7 +199,9 @@ def shortfall(found: TargetResult) -> str:
     elif not board.options.keep and best.bound and isfinite(best.bound):
         cure = option("max_error", float(f"{best.bound * 1.05:.2g}"))
         lines.append(f"With a margin for other inputs, it would take {cure}.")
-    if baseline.given < 8 * FEW:
+    if is_quantized(board.model):
+        lines.append("It is quantized already, which magnifies any change. Give the float model.")
+    elif baseline.given < 8 * FEW:
         lines.append("More samples narrow the margin.")
     if culprits := [each for each in found.culprits[:_CULPRITS_SHOWN] if each.error]:
         lines.append("The layers that add the most error:")

@@ -8,6 +8,7 @@ from functools import cache
 from rich.console import Console, Group, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 from rich.segment import Segment
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -24,11 +25,14 @@ def line(text: str = "", style: str = "") -> Text:
 class Verbatim:
     """Lines to be copied, such as code. None is broken or cut, however narrow the terminal."""
 
-    def __init__(self, lines: Iterable[str]) -> None:
-        self.lines = [printable(text) for text in lines]
+    def __init__(self, lines: Iterable[str], style: str = "none") -> None:
+        self.lines, self._style = [printable(text) for text in lines], Style.parse(style)
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
 
     def __rich_console__(self, *_: object) -> Iterator[Segment]:
-        return (Segment(f"{text}\n") for text in self.lines)
+        return (Segment(f"{text}\n", self._style) for text in self.lines)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, names: int = 1) -> Table:

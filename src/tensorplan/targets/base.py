@@ -56,8 +56,6 @@ class TargetOptions(NamedTuple):
 class Target(ABC):
     """One is made for each call of `quantize`, so it may keep what its earlier steps found."""
 
-    suffix: ClassVar[str]  # of the file that it writes
-    formats: ClassVar[tuple[str, ...]]  # that it takes
     options_taken: ClassVar[tuple[str, ...]] = ()  # the fields of `TargetOptions` that it reads
     is_timed: ClassVar[bool] = False  # it runs here, so candidates are timed in place of costed
     needs_samples: ClassVar[bool] = True  # as real inputs would overrun ranges fitted to noise

@@ -52,7 +52,6 @@ class HalfTarget(Target):
     WebGPU sums in float16, which has several times the error. As a chip, it does the judging.
     """
 
-    suffix, formats = ".onnx", ("onnx",)
     options_taken = ("chip",)
     needs_static_shapes = False
 

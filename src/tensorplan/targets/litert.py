@@ -11,12 +11,11 @@ from tensorplan.ir import Model
 from tensorplan.quantization.litert import litert_schemes
 from tensorplan.quantization.schemes import Scheme
 from tensorplan.targets.base import Finished, Replay, Target
-from tensorplan.targets.tflite_models import FORMATS, float_model
+from tensorplan.targets.tflite_models import float_model
 from tensorplan.tuning.activations import observer
 
 
 class LiteRt(Target):
-    suffix, formats = ".tflite", FORMATS
     is_timed, needs_static_shapes = True, False
     usual_error = 0.05
     config = EngineConfig("litert")

@@ -23,7 +23,7 @@ from tensorplan.quantization.schemes import Scheme
 from tensorplan.targets.base import Confirmation, Finished, Replay, Target, TargetOptions
 from tensorplan.targets.micro_kernels import EthosKernels, MicroKernels
 from tensorplan.targets.micro_scheme import MicroScheme
-from tensorplan.targets.tflite_models import FORMATS, check_integers, float_model
+from tensorplan.targets.tflite_models import check_integers, float_model
 from tensorplan.targets.tflite_ports import Bare, bare
 from tensorplan.tuning.activations import observer
 
@@ -31,7 +31,6 @@ _POINTER_BITS = 32
 
 
 class Microcontroller(Target):
-    suffix, formats = ".tflite", FORMATS
     usual_error = 0.05
     config = EngineConfig("litert")
     kernels: MicroKernels

@@ -33,7 +33,7 @@ from tensorplan.tuning.variants import opset_of
 
 
 class QnnHtp(Target):
-    suffix, formats, options_taken = ".onnx", ("onnx",), ("chip",)
+    options_taken = ("chip",)
     usual_error = 0.1
     # As it is written. The CPU's own int8 kernels saturate on processors without VNNI.
     config = EngineConfig("onnxruntime", optimize=False)

@@ -18,7 +18,6 @@ from tensorplan.quantization.integers.tflite_expansions import EXPANSIONS
 from tensorplan.quantization.tflite_floats import for_integers, with_plain_weights
 from tensorplan.rewrite.specializing import specialized
 
-FORMATS = ("tflite", "onnx")
 _ON_INTEGERS = Delegate(
     "integers", sorted(INTEGER_OPS), {op_key(op): [OpConstraints()] for op in INTEGER_OPS}
 )

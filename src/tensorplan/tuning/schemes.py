@@ -50,6 +50,11 @@ class SchemeMixer(Mixer):
             self.uniform.append(self._entered(self._candidate(mixture), always_timed=True))
             self._board.choose()
 
+    @property
+    def potential(self) -> float:
+        """The speed-up if error were no concern."""
+        return max((each.speedup or 0 for each in self.uniform), default=0)
+
     def try_mixtures(self) -> None:
         board, judge = self._board, self._board.judge
         if all(map(judge.is_within, self.uniform)):

@@ -3,25 +3,28 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
+from tensorplan.analyses.quantized import is_quantized
 from tensorplan.cost.host import usable_cores
 from tensorplan.engines.base import RunError
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.registry import find_engine, own_backend
 from tensorplan.errors import MachineError, TensorplanError
-from tensorplan.evaluation.samples import Samples
+from tensorplan.evaluation.samples import FEW, Samples
 from tensorplan.inference import Pins
 from tensorplan.ir import Model
 from tensorplan.isolation import end_child
+from tensorplan.tuning.activations import observer
 from tensorplan.tuning.candidates import Candidate, Goal, SearchOptions
 from tensorplan.tuning.clock import OutOfTime
 from tensorplan.tuning.configs import other_threads
 from tensorplan.tuning.leaderboard import MARGIN, ORIGINAL, Leaderboard
 from tensorplan.tuning.mixtures import Mixer
 from tensorplan.tuning.precisions import EngineMixer
+from tensorplan.tuning.schemes import SchemeMixer
 from tensorplan.tuning.variants import OLDEST_QUANTIZED_OPSET, opset_of, variants_of
 
 _SHARE_FOR_VARIANTS = 0.12  # of the time, past which each engine gets only its likeliest candidates
@@ -109,6 +112,8 @@ class _Search:
         if board.judge.allows_loss and not (options.device and self._is_for_speed):
             able = [start for start in starts if opset_of(start.model) >= OLDEST_QUANTIZED_OPSET]
             yield from self._try_precisions(able)
+            if board.model.dialect.name == "tflite" and not is_quantized(board.model):
+                yield from self._try_litert_schemes(starts)
         if self._is_for_speed and not (options.threads or options.device):
             leader = board.leader
             for engine in other_threads(leader.engine, usable_cores()):
@@ -188,3 +193,26 @@ class _Search:
             with suppress(RunError):
                 mixer.try_uniform()
             mixer.try_mixtures()
+
+    def _try_litert_schemes(self, starts: Sequence[_Start]) -> Iterator[Mixer]:
+        """Those of `quantize`, each on the engines that run it fast. Ranges need real samples."""
+        from tensorplan.quantization.litert import litert_schemes
+
+        board, mixers = self._board, list[SchemeMixer]()
+        board.clock.announce("observing the tensors")
+        board.make_room()
+        observe = observer([sample.feeds for sample in board.baseline.fitted])
+        try:
+            static, dynamic = litert_schemes(board.model, observe)
+        except RunError:
+            return
+        schemes = [static, dynamic] if board.baseline.given >= FEW else [dynamic]
+        for scheme, start in product(schemes, starts):
+            config, precision = replace(start.candidate.engine, precision=None), scheme.narrower[-1]
+            if precision in find_engine(str(config.backend)).fast_precisions:
+                mixers.append(mixer := SchemeMixer(board, scheme, f"for {precision}", config))
+                yield mixer
+                mixer.try_uniform()
+        for mixer in sorted(mixers, key=lambda each: -each.potential):
+            if not self._is_for_speed or mixer.potential > (board.leader.speedup or 1) * MARGIN:
+                mixer.try_mixtures()

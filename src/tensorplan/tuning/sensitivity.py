@@ -17,6 +17,7 @@ from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession
 from tensorplan.errors import holding_warnings
 from tensorplan.evaluation.metrics import largest_error
+from tensorplan.evaluation.near_ties import distance_at_a_tie
 from tensorplan.evaluation.profiles import measured_kernels
 from tensorplan.evaluation.reference import Sample
 from tensorplan.ir import Model, Node
@@ -111,10 +112,13 @@ def layer_noise(
     samples = baseline.fitted[: min(max(int(runs / max(len(layers), 1)), 1), _MOST_SAMPLES)]
     groups: dict[tuple[Node, ...], float] = {}
 
+    def noise_in(sample: Sample, found: Tensors) -> float:
+        distance = largest_error([baseline.checker.distance(sample, found)])[0]
+        return max(distance, distance_at_a_tie(baseline.probabilities, sample.expected, found)) ** 2
+
     def measure(group: Sequence[Node]) -> None:
         board.clock.announce(f"{precision} in layer {layers.index(group[0]) + 1} of {len(layers)}")
-        errors = map(baseline.checker.distance, samples, trial(group, samples))
-        groups[tuple(group)] = fmean(largest_error([error])[0] ** 2 for error in errors)
+        groups[tuple(group)] = fmean(map(noise_in, samples, trial(group, samples)))
 
     done, size, start = 0, 1, monotonic()
     while done < len(layers):
