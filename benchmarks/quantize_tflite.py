@@ -2,10 +2,12 @@
 
 All are fitted to the same samples, and the peers get the float32 model after our rewrites, as they
 take neither float16 weights nor ONNX. An error is the relative L2 distance from the original over
-all the fresh samples, in the output where that is largest. Every file runs on LiteRT.
+all the fresh samples, in the output where that is largest. Every file runs on LiteRT,
+without XNNPACK where that refuses it.
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +17,7 @@ import tensorplan
 from benchmarks.harness import print_table
 from corpus import MODELS
 from corpus.samples import music, photograph, planes
+from tensorplan.engines.base import RunError
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.sessions import opened
 from tensorplan.inference import Pins
@@ -23,6 +26,7 @@ from tensorplan.targets.tflite_models import float_model
 
 FITTED, FRESH = 64, 64
 ANY_ERROR = 1e6
+ONE_THREAD = EngineConfig(threads=1)
 
 
 def pixels(size, low):
@@ -46,24 +50,17 @@ def stock_converter(path, samples):
     return mlir_quantize(Calibrator(path.read_bytes()).calibrate(lambda: ([x] for x in samples)))
 
 
-def edge_quantizer(recipe_name):
-    def quantized(path, samples):
-        from ai_edge_litert.interpreter import Interpreter
-        from ai_edge_quantizer import quantizer, recipe
+def edge_quantizer(path, samples):
+    from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_quantizer import quantizer, recipe
 
-        ((key, ends),) = Interpreter(str(path)).get_signature_list().items()
-        made = quantizer.Quantizer(str(path), getattr(recipe, recipe_name)())
-        ranges = made.calibrate({key: [{ends["inputs"][0]: x} for x in samples]}, num_threads=1)
-        return made.quantize(ranges, enable_progress_report=False).quantized_model
-
-    return quantized
+    ((key, ends),) = Interpreter(str(path)).get_signature_list().items()
+    made = quantizer.Quantizer(str(path), recipe.static_wi8_ai8())
+    ranges = made.calibrate({key: [{ends["inputs"][0]: x} for x in samples]}, num_threads=1)
+    return made.quantize(ranges, enable_progress_report=False).quantized_model
 
 
-PEERS = {
-    "TensorFlow int8": stock_converter,
-    "ai-edge-quantizer int8": edge_quantizer("static_wi8_ai8"),
-    "ai-edge-quantizer 16x8": edge_quantizer("static_wi8_ai16"),
-}
+PEERS = {"TensorFlow int8": stock_converter, "ai-edge-quantizer int8": edge_quantizer}
 
 
 def save_with_signature(model, path):
@@ -83,7 +80,7 @@ def save_with_signature(model, path):
         tensorplan.save(model, path)
 
 
-def outputs(model, samples, ports=()):
+def outputs(model, samples, ports=(), config=ONE_THREAD):
     """As floats, by position, each with the samples stacked."""
     axes = {port.name: port.axes for port in ports if port.axes}
     (x,), found = model.graph.inputs, []
@@ -103,7 +100,7 @@ def outputs(model, samples, ports=()):
         return array.transpose(np.argsort(axes[y.name])) if y.name in axes else array
 
     is_tflite = model.dialect.name == "tflite"
-    with opened(with_float_products(model) if is_tflite else model, EngineConfig(threads=1)) as run:
+    with opened(with_float_products(model) if is_tflite else model, config) as run:
         for sample in samples:
             results = run({x.name: packed(sample)})
             found.append([unpacked(y, results[y.name]) for y in model.graph.outputs])
@@ -120,7 +117,11 @@ def compare(name, folder):
     expected, (x,) = outputs(original, fresh), original.graph.inputs
 
     def error(model, ports=()):
-        pairs = zip(outputs(model, fresh, ports), expected, strict=True)
+        try:
+            found = outputs(model, fresh, ports)
+        except RunError:
+            found = outputs(model, fresh, ports, replace(ONE_THREAD, optimize=False))
+        pairs = zip(found, expected, strict=True)
         return f"{max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs):.2%}"
 
     floats = float_model(original, Pins({x.name: fitted[0].shape}), is_static=True)

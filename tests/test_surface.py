@@ -10,6 +10,8 @@ from json import loads
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 import tensorplan
 from tensorplan.api.rules import Operation, Tensor
 from tensorplan.cli.main import _parser, main
@@ -32,6 +34,7 @@ UNDOCUMENTED = {
 }
 KEYED_BY_NAME = (
     "dims",
+    "figures",
     "matrix_gigaops",
     "op_types",
     "ops",
@@ -57,6 +60,7 @@ DOCUMENTS = {
     "compare": "compare m.onnx small.onnx --dim batch=1",
     "compile": "compile m.onnx --dim batch=1 -o object",
     "tune": "tune m.onnx --dim batch=1 --backend onnxruntime --seconds 0.01 -o fast",
+    "quantize": "quantize m.onnx --for bfloat16 --inputs samples.npz -o half.onnx",
     "memory": "memory m.onnx --dim batch=1",
     "llm": "llm decoder --prompt 8 --generate 4 --measure",
     "devices": "devices",
@@ -116,6 +120,7 @@ def fields(path, item):
 def documents():
     with TemporaryDirectory() as folder, chdir(folder):
         tensorplan.save(sample_model(), "m.onnx")
+        np.savez("samples.npz", image=np.random.default_rng(0).random((16, 3, 224, 224), "float32"))
         Path("decoder").mkdir()
         decoder(Path("decoder"), "genai")
         for name, command in DOCUMENTS.items():

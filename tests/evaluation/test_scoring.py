@@ -108,6 +108,7 @@ def test_accuracy_drops_by_what_is_lost_less_what_is_gained():
     found = score("accuracy_drop", 0.5, a, b, feeds=[Annotated({}, label) for label in labels])
     wanted = np.mean(a.argmax(1) == labels) - np.mean(b.argmax(1) == labels)
     assert found.low < found.value == pytest.approx(wanted)
+    assert found.before == pytest.approx(np.mean(a.argmax(1) == labels))
 
 
 BOXES = np.float32([[0, 0, 10, 10], [20, 20, 30, 40], [50, 50, 60, 60]])

@@ -75,6 +75,17 @@ def test_litert_keeps_the_inputs_and_outputs(precision, tmp_path):
     assert any(layer.precision.startswith("int8") for layer in result.layers)
 
 
+@pytest.mark.parametrize("target", ["litert", "tflite-micro"])
+def test_a_comparison_gets_grids_on_which_its_kernel_does_not_abort(target, tmp_path):
+    source = source_of(
+        """g (float[4, 32] x) => (float[4, 32] y) <float zero = {0}> {
+        a = MatMul(x, Query) large = MatMul(a, Key) is_up = Greater(large, zero) b = Mul(a, a)
+        y = Where(is_up, b, zero) }""",
+        Key=200 * np.eye(32),
+    )
+    assert quantized(source, target, tmp_path, precision="int8", max_error=0.3)[1] < 0.05
+
+
 def test_a_quantized_file_is_refused(tmp_path):
     quantized(source := source_of(CNN), "litert", tmp_path, precision="int8", max_error=0.1)
     with pytest.raises(UsageError, match="quantized already"):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf, isfinite
 from typing import Any, Literal, NamedTuple
 
@@ -54,6 +54,7 @@ class Score:
     target: float | None = None  # None if it is only shown
     status: Literal["kept", "missed", "unsure"] | None = None  # unsure: the interval spans it
     needed: int | None = None  # about how many samples would settle an unsure one
+    before: float | None = None  # for `accuracy_drop`, the original's accuracy
 
     def __str__(self) -> str:
         digits = ".5g" if self.value > 0.99 else ".3g"
@@ -166,11 +167,13 @@ class Scorer:
             rows = [row for sample in each for row in sample or ()]
             is_unlike = not rows or any(sample is None for sample in each)
             found = Interval(np.nan, np.nan, np.nan) if is_unlike else metric.estimate(rows)
+            before = None if is_unlike else metric.before(rows)
+            score = Score(metric.name, output, *found, len(each), target, before=before)
             if target is not None:
                 status = ("kept", None) if is_same else _status(metric, found, target, len(each))
-                scores.append(Score(metric.name, output, *found, len(each), target, *status))
+                scores.append(replace(score, status=status[0], needed=status[1]))
             elif not is_unlike and (found.low, found.high) != (0, 1):  # which says nothing
-                scores.append(Score(metric.name, output, *found, len(each)))
+                scores.append(score)
         return scores
 
     def _asked(self, metric: TaskMetric, target: float) -> Iterator[_Measure]:

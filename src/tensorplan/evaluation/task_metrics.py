@@ -72,6 +72,10 @@ class TaskMetric:
     def estimate(self, observed: Sequence[Any]) -> Interval:
         raise NotImplementedError
 
+    def before(self, observed: Sequence[Any]) -> float | None:
+        """The original's own figure, for a metric that is a drop from it."""
+        return None
+
     def distance(self, value: float) -> float:
         """About the relative L2 distance at which it has this value. It only steers a search."""
         raise NotImplementedError
@@ -139,14 +143,18 @@ class TopK(_Share):
 class AccuracyDrop(_Share):
     kinds, needs, is_loss = TopK.kinds, "scores of classes", True
 
-    def observe(self, pair: Pair) -> tuple[int, int, int]:
+    def observe(self, pair: Pair) -> tuple[int, int, int, int]:
         was, now = (_answers(side) == np.ravel(pair.label) for side in pair[:2])
-        return int((was & ~now).sum()), int((now & ~was).sum()), len(was)
+        return int((was & ~now).sum()), int((now & ~was).sum()), int(was.sum()), len(was)
 
-    def estimate(self, observed: Sequence[tuple[int, int, int]]) -> Interval:
-        lost = share_interval([(lost, count) for lost, _, count in observed])
-        gained = share_interval([(gained, count) for _, gained, count in observed])
+    def estimate(self, observed: Sequence[tuple[int, int, int, int]]) -> Interval:
+        lost = share_interval([(lost, count) for lost, *_, count in observed])
+        gained = share_interval([(gained, count) for _, gained, _, count in observed])
         return difference_interval(lost, gained)
+
+    def before(self, observed: Sequence[tuple[int, int, int, int]]) -> float:
+        *_, right, count = map(sum, zip(*observed, strict=True))
+        return right / max(count, 1)
 
     def distance(self, value: float) -> float:
         return _DISTANCE_PER_MISS * max(value, 0)

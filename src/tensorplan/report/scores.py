@@ -13,6 +13,8 @@ def score_lines(scores: Sequence[Json]) -> Iterator[tuple[str, str]]:
     for score in scores:
         where = f" in '{score['output']}'" if names_outputs else ""
         yield score["metric"], f"{_estimate(score)}{where}{_against_target(score)}"
+        if (before := score.get("before")) is not None:
+            yield "accuracy", f"{before:.3f} before, and {before - score['value']:.3f} after"
 
 
 def _estimate(score: Json) -> str:

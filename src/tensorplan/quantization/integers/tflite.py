@@ -40,6 +40,7 @@ _INT8_ONLY = _names("""ARG_MAX ARG_MIN DEPTH_TO_SPACE ELU EQUAL GELU GREATER GRE
     HARD_SWISH L2_NORMALIZATION LESS LESS_EQUAL LOG_SOFTMAX NOT_EQUAL PRELU RELU_0_TO_1 RELU_N1_TO_1
     SELECT SPACE_TO_DEPTH SQUARED_DIFFERENCE TILE TOPK_V2""")
 INTEGER_OPS = PRODUCTS | _ON_ONE_GRID | _RESCALING
+_COMPARISONS = _names("EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL")
 
 _PROBABILITY = {DType.INT8: (2**-8, -128), DType.INT16: (2**-15, 0)}
 _UNIT = {DType.INT8: (2**-7, 0), DType.INT16: (2**-15, 0)}
@@ -111,7 +112,10 @@ class TfliteKernels(IntegerKernels):
         return DType.INT64 if dtype is DType.INT16 else DType.INT32
 
     def adjusted(self, node: Node, planned: IntegerNode) -> IntegerNode:
-        """The kernels of ADD and SUB abort if their result's grid is far finer than a term's."""
+        """Kernels abort on some grids: a comparison on a scale of 1 or more, and ADD and SUB on a
+        result's grid that is far finer than a term's."""
+        if node.op in _COMPARISONS:
+            return planned._replace(inputs=[x and _below_one(x) for x in planned.inputs])
         if node.op not in ("ADD", "SUB") or not (result := planned.outputs[0]):
             return planned
         terms = [x.grid if isinstance(x, Stored) else x for x in planned.inputs]
@@ -119,6 +123,17 @@ class TfliteKernels(IntegerKernels):
         if result.scale >= finest:
             return planned
         return planned._replace(outputs=[Grid.of(result.dtype, finest, result.zero_point)])
+
+
+def _below_one(operand: Grid | Stored) -> Grid | Stored:
+    """It saturates at about 127, which keeps its order beside any smaller number."""
+    old = operand.grid if isinstance(operand, Stored) else operand
+    new = old if old.scale < 1 else Grid.of(old.dtype, 0.99, 0)
+    return (
+        Stored(new.integers(old.reals(operand.integers)), new)
+        if isinstance(operand, Stored)
+        else new
+    )
 
 
 def drafts(node: Node, facts: Facts, dtype: DType) -> Iterator[Draft]:
