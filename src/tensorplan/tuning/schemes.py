@@ -61,6 +61,7 @@ class SchemeMixer(Mixer):
             return
         if self.base.is_rounded:
             self.base = self._measured({})
+            board.choose()  # a first look cannot tell how much of a target it leaves for others
             if not judge.is_within(self.base):
                 return
         seconds = self._seconds_for_noise / len(self.scheme.narrower)
