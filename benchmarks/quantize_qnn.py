@@ -17,6 +17,7 @@ from time import monotonic
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 import corpus
 import tensorplan
@@ -79,7 +80,8 @@ def stock(model, samples, path, *, per_channel):
             return next(self.left, None)
 
     folded, fused = path.with_name("folded.onnx"), path.with_name("fused.onnx")
-    quant_pre_process(model, folded, skip_symbolic_shape=True)
+    onnx.save(onnx.load(model), whole := path.with_name("whole.onnx"))  # with its weights inside
+    quant_pre_process(whole, folded, skip_symbolic_shape=True)
     source = fused if qnn.qnn_preprocess_model(folded, fused, fuse_layernorm=True) else folded
     quantize(source, path, qnn.get_qnn_qdq_config(source, Reader(), per_channel=per_channel))
 

@@ -17,6 +17,7 @@ import tensorplan
 from benchmarks.harness import print_table
 from corpus import MODELS
 from corpus.samples import music, photograph, planes
+from tensorplan.api.models import load_runnable
 from tensorplan.engines.base import RunError
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.sessions import opened
@@ -38,7 +39,7 @@ CASES = {  # how to draw a sample, and the target
     "palm-detection": (pixels(192, 0), "ethos-u55"),
     "selfie-segmentation": (pixels(256, 0), "ethos-u55"),
     "basic-pitch-tflite": (music, "litert"),
-    "hf://timm/resnet18.a1_in1k": (lambda random: planes(photograph(random)), "ethos-u55"),
+    "hf://microsoft/resnet-18": (lambda random: planes(photograph(random)), "ethos-u55"),
 }
 
 
@@ -109,10 +110,7 @@ def outputs(model, samples, ports=(), config=ONE_THREAD):
 
 def compare(name, folder):
     (draw, target), source = CASES[name], MODELS[name].path if name in MODELS else name
-    random, original = np.random.default_rng(0), tensorplan.load(source)
-    if original.dialect.name == "pytorch":
-        tensorplan.save(source, folder / "exported.onnx")
-        original = tensorplan.load(folder / "exported.onnx")
+    random, original = np.random.default_rng(0), load_runnable(source)
     fitted, fresh = ([draw(random) for _ in range(count)] for count in (FITTED, FRESH))
     expected, (x,) = outputs(original, fresh), original.graph.inputs
 

@@ -27,7 +27,8 @@ class EngineConfig:
     def __str__(self) -> str:
         """The engine and its settings, without the threads."""
         name = f"{self.backend} ({self.device})" if self.device else self.backend
-        disabled = self.disabled_optimizers if self.optimize else ("XNNPACK",)
+        everything = "XNNPACK" if self.backend == "litert" else "optimizations"
+        disabled = self.disabled_optimizers if self.optimize else (everything,)
         return ", ".join(filter(None, [name, self.precision, *(f"no {n}" for n in disabled)]))
 
 
