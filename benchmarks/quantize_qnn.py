@@ -80,8 +80,12 @@ def stock(model, samples, path, *, per_channel):
             return next(self.left, None)
 
     folded, fused = path.with_name("folded.onnx"), path.with_name("fused.onnx")
-    onnx.save(onnx.load(model), whole := path.with_name("whole.onnx"))  # with its weights inside
+    if (loaded := onnx.load(model)).opset_import[0].version < 13:  # it has no scales by channel
+        loaded = onnx.version_converter.convert_version(loaded, 13)
+    onnx.save(loaded, whole := path.with_name("whole.onnx"))  # with its weights inside
     quant_pre_process(whole, folded, skip_symbolic_shape=True)
+    del (plain := onnx.load(folded)).metadata_props[:]  # on which the next step fails
+    onnx.save(plain, folded)
     source = fused if qnn.qnn_preprocess_model(folded, fused, fuse_layernorm=True) else folded
     quantize(source, path, qnn.get_qnn_qdq_config(source, Reader(), per_channel=per_channel))
 

@@ -32,11 +32,6 @@ class Reader(quantization.CalibrationDataReader):
 if kind == "transformer": quantization.quantize_dynamic(source, target, per_channel=True)
 else: quantization.quantize_static(source, target, Reader(), per_channel=True)
 """
-AUTO = """
-import onnxsim
-model, _ = onnxsim.simplify(onnx.load(source))  # its quantizers need the types that this adds
-onnx.save(onnxsim.quantize_auto(model, 0.02, calibration_data=samples), target)
-"""
 NNCF = """
 sys.modules["openvino.tools.ovc"] = sys.modules["openvino_telemetry"] = None
 import nncf, openvino
@@ -46,7 +41,7 @@ kind = nncf.ModelType.TRANSFORMER if kind == "transformer" else None
 model = nncf.quantize(model, nncf.Dataset(read), model_type=kind, subset_size=len(read))
 openvino.save_model(model, target, compress_to_fp16=False)
 """
-PROGRAMS = {"int8.onnx": ORT_INT8, "auto.onnx": AUTO, "nncf.xml": NNCF}
+PROGRAMS = {"int8.onnx": ORT_INT8, "nncf.xml": NNCF}
 
 
 def each_of(path):
@@ -88,7 +83,6 @@ def stock_sessions(entry, feeds):
         "optimize": (start, on_ort),
         **{f"OpenVINO {config.precision or 'float32'}": (start, config) for config in floats},
         "ORT int8": (folder / "int8.onnx", on_ort),
-        "quantize_auto": (folder / "auto.onnx", on_ort),
         "NNCF": (folder / "nncf.xml", on_openvino),
     }
     sessions = {}

@@ -19,6 +19,7 @@ def test_a_float16_file_loads_and_is_within_the_error(entry, tmp_path):
     result = tensorplan.quantize(entry.path, "float16", inputs=samples, output=path)
     onnx.checker.check_model(path, full_check=True)
     assert [each.status for each in result.confirmations[:3]] == ["passed"] * 3
-    assert result.confirmations[1].figures["share_of_macs"] >= 0.9
+    share = result.confirmations[1].figures["share_of_macs"]
+    assert share >= 0.9 or (share > 0.5 and "add too much error" in result.to_dict()["notes"][1])
     fresh = fresh_samples(entry, 4)
     assert error_on(fresh, tensorplan.load(entry.path), tensorplan.load(path)) <= 0.01

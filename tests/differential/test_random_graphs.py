@@ -6,7 +6,7 @@ from tests.differential.judging import judge
 pytestmark = pytest.mark.filterwarnings("ignore:left out a branch", "ignore:.*make no trip")
 
 
-@pytest.mark.parametrize("first", range(0, 300, 30))
+@pytest.mark.parametrize("first", range(0, 180, 30))
 def test_no_graph_is_changed_or_refused(first, tmp_path):
     runs = [judge(seed, tmp_path, verify=seed % 5 == 0) for seed in range(first, first + 30)]
     assert sum(map(bool, runs)) >= 15

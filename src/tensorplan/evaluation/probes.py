@@ -55,6 +55,14 @@ def nan_probes(model: Model, sample: Tensors) -> Iterator[list[Probe]]:
                 yield [Probe({**sample, name: spoiled})]
 
 
+def silenced(sample: Tensors) -> Tensors | None:
+    """With zeros in its largest input, if that is of floats: silence, or a blank image."""
+    name = max(sample, key=lambda name: np.size(sample[name]), default="")
+    array = sample.get(name)
+    is_signal = isinstance(array, np.ndarray) and array.dtype.kind == "f"
+    return {**sample, name: np.zeros_like(array)} if is_signal else None
+
+
 def takes(inputs: Mapping[str, Fact | None], feeds: Tensors) -> bool:
     """Whether a model's declared inputs allow a sample's sizes."""
     shapes = shapes_of(feeds)

@@ -60,6 +60,7 @@ class Target(ABC):
     is_timed: ClassVar[bool] = False  # it runs here, so candidates are timed in place of costed
     needs_samples: ClassVar[bool] = True  # as real inputs would overrun ranges fitted to noise
     needs_static_shapes: ClassVar[bool] = True  # open dims are then pinned to the samples' sizes
+    tries_silence: ClassVar[bool] = False  # a type without fixed ranges should be right there too
     usual_error: float  # allowed where the user gives neither an error nor a metric
     config: EngineConfig  # on which candidates are run here
 

@@ -53,7 +53,7 @@ class HalfTarget(Target):
     """
 
     options_taken = ("chip",)
-    needs_static_shapes = False
+    needs_static_shapes, tries_silence = False, True
 
     def __init__(self, name: str, options: TargetOptions) -> None:
         super().__init__(name, options)

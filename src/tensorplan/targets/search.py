@@ -47,12 +47,12 @@ def search_for(
 ) -> TargetResult:
     """With `precision`, the only candidate has it in every layer that can."""
     goal = Goal.SPEED if target.is_timed else Goal.COST
-    options = replace(options, goal=goal, must_quantize=True)
+    options = replace(options, goal=goal, must_quantize=True, tries_silence=target.tries_silence)
     options.show("rewriting to fit", 0)
     prepared, mixers = target.prepared(model, pins), list[SchemeMixer]()
 
     def explore(board: Leaderboard) -> Iterator[SchemeMixer]:
-        feeds = [sample.feeds for sample in board.baseline.fitted]
+        feeds = [sample.feeds for sample in (*board.baseline.fitted, *board.baseline.silent)]
         board.clock.announce("observing the tensors")
         board.make_room()
         schemes = target.schemes(prepared, [*feeds, *length_extremes(feeds[0])])

@@ -17,7 +17,7 @@ from tensorplan.evaluation.arrays import shapes_of
 from tensorplan.evaluation.bounds import informative_error
 from tensorplan.evaluation.metrics import ROUNDING, relative_distance
 from tensorplan.evaluation.near_ties import probability_outputs
-from tensorplan.evaluation.probes import nan_probes, probes
+from tensorplan.evaluation.probes import nan_probes, probes, silenced
 from tensorplan.evaluation.reference import Reference, Sample
 from tensorplan.evaluation.samples import FEW, Samples
 from tensorplan.evaluation.scoring import Observation, Scorer
@@ -47,6 +47,7 @@ class Baseline:
     held_out: Sequence[Sample]
     is_hardest_first: bool  # `held_out` starts with its near ties, so its start is no fair draw
     probes: Sequence[Sample]  # at other sizes, and in a batch
+    silent: Sequence[Sample]  # the one of those that is silence, if there is one
     given: int  # how many different samples the user gave; 0 if they are seeded
     checker: Checker
     scorer: Scorer
@@ -119,7 +120,11 @@ def baseline_of(
     cases = list(probes(model, [*samples.fitted, *samples.held_out]))
     if options.max_error <= ROUNDING:
         cases += nan_probes(model, first.feeds)
-    probed: list[Sample] = []
+    silent: list[Sample] = []
+    if options.tries_silence and (zeros := silenced(first.feeds)):
+        with suppress(RunError):
+            silent.append(sample(zeros, is_artificial=True))
+    probed = [*silent]
     while cases and clock.left_s > 0:
         for feeds, rows in cases.pop(0):
             with suppress(RunError):
@@ -145,6 +150,7 @@ def baseline_of(
         held_out,
         is_hardest_first,
         probed,
+        silent,
         samples.given,
         Checker(model, reference, options.max_error, options.metric),
         scorer,

@@ -32,6 +32,7 @@ class SearchOptions:
     clients: int | None = None  # that call at the same time
     is_for_tail: bool = False  # speed is then the 99th percentile of their latency
     must_quantize: bool = False  # the original is then no answer, however fast it is
+    tries_silence: bool = False  # the error must also hold where the main input is all zeros
 
 
 @dataclass(eq=False)

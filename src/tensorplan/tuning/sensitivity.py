@@ -118,7 +118,9 @@ def layer_noise(
 
     def measure(group: Sequence[Node]) -> None:
         board.clock.announce(f"{precision} in layer {layers.index(group[0]) + 1} of {len(layers)}")
-        groups[tuple(group)] = fmean(map(noise_in, samples, trial(group, samples)))
+        tried = [*samples, *baseline.silent]
+        noise = list(map(noise_in, tried, trial(group, tried)))
+        groups[tuple(group)] = max([fmean(noise[: len(samples)]), *noise[len(samples) :]])
 
     done, size, start = 0, 1, monotonic()
     while done < len(layers):
