@@ -21,7 +21,7 @@ corpus: .venv/.dev
 	$(BIN)/python -m corpus.fetch
 	$(BIN)/pytest -q tests/corpus
 
-bench: .venv/.bench
+bench: .venv/.bench .venv/.peers
 	$(BIN)/python -m corpus.fetch
 	$(BIN)/python -m benchmarks $(ONLY)
 
@@ -34,4 +34,10 @@ $(BIN)/python:
 
 .venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e '.[all,$*]'
+	touch $@
+
+# The backends of sentence-transformers pin an older transformers, so they get an environment apart.
+.venv/.peers: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install -q -e '.[raw]' 'sentence-transformers[onnx,openvino]' nncf scikit-image torch==2.13.0
 	touch $@

@@ -4,8 +4,8 @@ Each way is fitted to the same samples, and then takes turns on fresh ones. A pe
 it keeps the target there. Plans and the peers' files are kept beside the corpus; `--again` tunes
 anew. NNCF's accuracy-aware search takes many minutes, and `--no-search` leaves it out.
 
-sentence-transformers' ONNX and OpenVINO backends need an older transformers, so `--peers`
-names the Python of an environment that has `sentence-transformers[onnx,openvino]`.
+sentence-transformers' ONNX and OpenVINO backends need an older transformers, so the peers
+run in an environment of their own, which `make bench` sets up. `--peers` names another's Python.
 """
 
 import json
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 from argparse import ArgumentParser
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.harness import ENVIRONMENT, TENSORPLAN, usage
@@ -45,7 +46,7 @@ def tune(name, seconds):
 if __name__ == "__main__":
     parser = ArgumentParser()
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
-    parser.add_argument("--peers", default=sys.executable)
+    parser.add_argument("--peers", default=Path(sys.prefix, "peers", "bin", "python"))
     parser.add_argument("--seconds", default=240)
     parser.add_argument("--again", action="store_true")
     parser.add_argument("--no-search", action="store_true")

@@ -1,7 +1,10 @@
 """The errors and warnings that users see."""
 
+import re
+import shlex
+import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
@@ -103,7 +106,7 @@ def option(keyword: str, value: object = None, /, **by_name: object) -> str:
     if speaks_flags.get():
         flag = f"--{_FLAGS.get(keyword, keyword.replace('_', '-'))}"
         given = [f"{flag} {name}={item}" for name, item in by_name.items()]
-        return " ".join(given) or (flag if value in (None, True) else f"{flag} {value}")
+        return " ".join(given) or (flag if value is None or value is True else f"{flag} {value}")
     if by_name:
         return f"{keyword}={{{', '.join(f'{name!r}: {item}' for name, item in by_name.items())}}}"
     shown = value if value == "N" else repr(value)  # N stands for a number
@@ -127,3 +130,17 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quoted for this system's shell. That of Windows keeps single quotes as part of a word."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    return " ".join(
+        word if re.fullmatch(r"[\w.:/\\=-]+", word) else _in_quotes(word) for word in words
+    )
+
+
+def _in_quotes(word: str) -> str:
+    """No quoting hides these signs from both cmd and PowerShell, so they are replaced."""
+    return '"' + re.sub(r'["`$%!\u201c-\u201e]', "?", word) + '"'

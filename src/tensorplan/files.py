@@ -195,3 +195,11 @@ def _uninterrupted() -> Iterator[None]:
             signal.signal(number, handler)
         for caught in held:
             signal.raise_signal(caught)
+
+
+def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> bool:
+    """Whether both name one file or folder that exists, through links or in other letter case."""
+    try:
+        return Path(os.path.expanduser(one)).samefile(os.path.expanduser(other))  # noqa: PTH111
+    except (OSError, ValueError):
+        return False

@@ -13,7 +13,13 @@ from tensorplan.errors import UsageError, no_such
 from tensorplan.files import read_text
 
 _T = TypeVar("_T")
-_KINDS = {str: "text in quotes", bool: "true or false", int: "a whole number", list: "a list"}
+_KINDS = {
+    str: "text in quotes",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: "a list",
+}
 
 
 class Record:

@@ -6,6 +6,7 @@ import pytest
 
 import tensorplan
 from tensorplan import TensorplanError, TensorplanWarning
+from tensorplan.editing.parts import joined
 from tests import oracle
 
 X = {"x": np.ones((1, 64), np.float32)}
@@ -62,3 +63,15 @@ def test_a_name_that_could_not_be_loaded_is_refused(tmp_path, name):
     with pytest.raises(TensorplanError, match=r"end the name in \.onnx"):
         tensorplan.save(write(tmp_path / "m.onnx", 1), tmp_path / name)
     assert not (tmp_path / name).exists()
+
+
+def test_functions_of_one_name_stay_apart_when_pieces_are_joined():
+    function = '<domain: "{}", opset_import: ["" : 18]> F (a) => (b) {{ b = {} (a) }}'
+    source = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["" : 18, "p" : 1, "q" : 1]>'
+        "g (float[2] x) => (float[2] y) { m = p.F (x) y = q.F (m) }"
+        + function.format("p", "Neg")
+        + function.format("q", "Relu")
+    )
+    whole = joined([tensorplan.load(source)], ["y"])
+    assert tensorplan.run(whole, {"x": np.float32([1, -2])})["y"].tolist() == [0, 2]

@@ -252,3 +252,23 @@ def test_a_float_model_is_told_to_quantize_and_not_to_shrink_its_input(model, tm
     command = f"quantize '{floats}' --for tflite-micro --inputs SAMPLES --max-ram 30000 -o"
     assert command in advice
     assert "quantize" not in " ".join(tensorplan.memory(model, max_ram=1000).over_budget)
+
+
+def test_the_largest_input_keeps_its_channels_and_the_models_stride():
+    text = """g (float[1, 700, SIDE, SIDE] x) => (y) {
+        p = MaxPool <kernel_shape = [64, 64], strides = [64, 64]> (x)
+        by = Constant <value_floats = [1.0, 1.0, 64.0, 64.0]> ()
+        q = Resize (p, "", by)
+        y = Add (q, x)
+    }"""
+
+    def model_at(side):
+        return oracle.model(text.replace("SIDE", str(side)))
+
+    def shape_within(side):
+        needed = tensorplan.memory(model_at(side)).arena_bytes
+        return tensorplan.memory(model_at(640), max_ram=needed + 1).to_dict()["largest_input"][
+            "shape"
+        ]
+
+    assert [shape_within(side)[1:3] for side in (576, 192)] == [[700, 576], [700, 192]]

@@ -110,3 +110,13 @@ def test_code_for_other_systems_calls_nothing_that_they_lack(triple, cpu):
     outside = {name.lstrip("_") for name in called if f"\n{name}:" not in assembly}
     assert called
     assert outside <= {"chkstk", "memset", "memcpy", "bzero"}
+
+
+def test_an_example_that_was_edited_is_kept(tmp_path):
+    for size in (4, 8):  # one that nobody edited is replaced
+        model = oracle.model(f"g (float[{size}] x) => (y) {{ y = Relu (x) }}")
+        (compiled_model := tensorplan.compile(model)).save(tmp_path, verify=False)
+    (example := tmp_path / "example.c").write_text(edited := example.read_text() + "/* mine */")
+    with pytest.warns(tensorplan.errors.TensorplanWarning, match="was edited"):
+        compiled_model.save(tmp_path, verify=False)
+    assert example.read_text() == edited

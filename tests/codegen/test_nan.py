@@ -44,3 +44,13 @@ def test_the_place_of_an_extreme_is_the_one_that_onnx_runtime_gives(op):
 def test_softmax_spreads_nan_over_its_row(op):
     found, _ = both(f"y = {op} (x)", x := spoiled(11))
     np.testing.assert_array_equal(np.isnan(found).all(1), np.isnan(x).any(1))
+
+
+def test_the_logarithm_of_a_tiny_share_is_finite():
+    found, expected = both("p = Softmax (x) y = Log (p)", np.float32([[0, -90, -87.2, -3]]))
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_an_output_is_never_the_callers_own_input():
+    found, _ = both("y = Identity (x)", x := np.ones(3, np.float32))
+    assert not np.shares_memory(found, x)

@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import tensorplan
+from tests import oracle
 from tests.comparison.nets import anonymous, cnn, parsed
 
 
@@ -71,3 +72,17 @@ def test_the_part_replaces_no_model(cli, files):
     before = (files / "bad.onnx").read_bytes()
     assert cli("compare", "good.onnx", "bad.onnx", "-o", "bad.onnx").status == 2
     assert (files / "bad.onnx").read_bytes() == before
+
+
+def test_a_model_that_lost_an_output_does_not_agree():
+    one = oracle.model("g (float[8] x) => (y) { y = Relu (x) }")
+    two = oracle.model("g (float[8] x) => (y, z) { y = Relu (x) z = Exp (x) }")
+    assert tensorplan.compare(one, two).agrees
+    assert not (lost := tensorplan.compare(two, one)).agrees
+    assert "it lacks z" in str(lost)
+
+
+def test_very_negative_values_are_not_taken_for_masks():
+    body = "k = Constant <value_float = {}> () p = Sigmoid (x) y = Mul (p, k)"
+    models = (oracle.model(f"g (float[256] x) => (y) {{ {body.format(k)} }}") for k in (-2e4, -4e4))
+    assert tensorplan.compare(*models).first_divergence.op == "Mul"

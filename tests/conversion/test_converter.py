@@ -82,3 +82,20 @@ def test_an_open_dim_is_named():
         to_tflite(
             from_proto(parsed("g (float[batch, 8] x) => (float[batch, 8] y) { y = Relu(x) }"))
         )
+
+
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        (
+            "(int8[3] x) => (y) <int8 a = {-127}, int8 b = {127}> { y = Clip (x, a, b) }",
+            np.int8([-128, 0, 127]),
+        ),
+        (
+            "(uint8[3] x) => (y) <int64[2] to = {2, 3}> { y = Expand (x, to) }",
+            np.uint8([0, 7, 255]),
+        ),
+    ],
+)
+def test_bytes_keep_their_whole_range(text, x):
+    assert judging.judge(parsed(f"g {text}"), {"x": x}) == "agrees"

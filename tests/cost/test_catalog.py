@@ -50,3 +50,9 @@ def test_a_wrong_profile_names_the_file_and_the_cause(tmp_path, text, message):
     (tmp_path / "d.toml").write_bytes(text)
     with pytest.raises(TensorplanError, match=rf"d\.toml: .*{message}"):
         find_device(tmp_path / "d.toml")
+
+
+def test_an_own_profile_may_have_capitals(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORPLAN_PROFILES", str(tmp_path))
+    (tmp_path / "cpu-Laptop.toml").write_bytes(SAMPLE.read_bytes())
+    assert find_device("cpu-Laptop") == find_device("CPU laptop") == find_device(SAMPLE)

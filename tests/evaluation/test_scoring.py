@@ -220,3 +220,27 @@ def test_each_client_sends_every_request():
     sent = []
     load = under_load(sent.append, Traffic(["a", "b"], clients=3), 0)
     assert (sorted(sent), load.requests) == ([*"aaabbb"], 6)
+
+
+@pytest.mark.parametrize("axis", [1, 3])
+def test_an_images_classes_are_found_at_either_end(axis):
+    a = np.random.default_rng(0).normal(size=(40, 5, 16, 16))
+    b = a + np.eye(5)[0, :, None, None] * 100  # every pixel becomes class 0
+    found = score("top1", 0.9, *(np.moveaxis(y, 1, axis) for y in (a, b)), name="logits")
+    assert found.value == pytest.approx((a.argmax(1) == 0).mean())
+
+
+def test_classes_that_are_floats_are_not_taken_for_scores():
+    corners = np.random.default_rng(0).random((1, 10, 2))
+    boxes, classes = np.concatenate([corners, corners + 0.2], -1), np.arange(10.0)[None]
+    outputs = {"ssd": boxes, "ssd:1": classes, "ssd:2": np.full((1, 10), 0.8)}
+    scorer = Scorer(None, {}, outputs, {"detections": 0.9})
+    seen = scorer.observe({}, outputs, outputs | {"ssd:1": classes + 20})
+    assert scorer.scores([seen] * 20)[0].value == 0
+
+
+def test_one_hot_labels_are_refused():
+    a, b = noisy((20, 10), 0.1)
+    feeds = [Annotated({}, np.eye(10, dtype=int)[row.argmax()]) for row in a]
+    with pytest.raises(UsageError, match="not a one-hot row"):
+        score("accuracy_drop", 0.1, a, b, "logits", feeds)

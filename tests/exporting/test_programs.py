@@ -84,3 +84,12 @@ def test_an_export_that_differs_is_refused():
     noisy = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.Dropout(0.5))
     with pytest.raises(ModelError, match=r"failed its check.*eval mode"):
         load_runnable(noisy, example={"input": X.numpy()})
+
+
+def test_a_module_may_return_a_size():
+    class Sized(torch.nn.Module):
+        def forward(self, x):
+            return x + 1, x.shape[0]
+
+    model = tensorplan.load(Sized(), example_inputs=X)
+    assert [*tensorplan.run(model, {"x": X.numpy()}).values()][1] == 3

@@ -6,6 +6,7 @@ import pytest
 
 import tensorplan
 from tensorplan.errors import UsageError
+from tensorplan.formats.location import Location
 from tests.rewrite.checking import proto
 
 MODEL = (
@@ -78,3 +79,17 @@ def test_no_other_host_is_asked(asked):
     with pytest.raises(UsageError, match="expected hf://"):
         tensorplan.load("https://example.com/o/r/blob/main/m.onnx")
     assert asked == []
+
+
+def test_without_a_network_the_cache_lists_and_opens_files(tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise ConnectionError("no network")
+
+    (tmp_path / "m.gguf").write_bytes(b"GGUF")
+    monkeypatch.setattr("huggingface_hub.list_repo_files", offline)
+    monkeypatch.setattr("huggingface_hub.utils.http_stream_backoff", offline)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(tmp_path))
+    location = Location.of("hf://o/r")
+    assert location.neighbours() == ["m.gguf"]
+    with location.open("m.gguf") as file:
+        assert file.read() == b"GGUF"

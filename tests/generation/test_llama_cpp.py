@@ -110,6 +110,9 @@ def test_no_desk_gets_slower_when_a_peak_rises(name, peak, experts):
         ("Darwin", {"sysctl": "Apple M4 Pro", "ioreg": '"gpu-core-count" = 20'}, "m4-pro-20"),
         ("Linux", {"nvidia-smi": "NVIDIA GeForce RTX 4060 Ti, 16380"}, "rtx4060ti-16gb"),
         ("Linux", {"nvidia-smi": "NVIDIA H100 80GB HBM3, 81559"}, "h100-vllm"),
+        ("Linux", {"nvidia-smi": "NVIDIA A100-SXM4-40GB, 40960"}, "a100"),
+        ("Linux", {"nvidia-smi": "NVIDIA A100-SXM4-80GB, 81920"}, "a100-vllm"),
+        ("Linux", {"nvidia-smi": "NVIDIA GB10, [N/A]"}, "dgx-spark"),
         ("Windows", {"powershell": "AMD Radeon RX 7900 XTX"}, "rx7900xtx"),
         ("Linux", {"vulkaninfo": "deviceName = Radeon 8060S Graphics (RADV)"}, "strix-halo"),
         ("Linux", {}, None),
@@ -117,7 +120,7 @@ def test_no_desk_gets_slower_when_a_peak_rises(name, peak, experts):
 )
 def test_this_machines_gpu_is_detected(system, outputs, name, monkeypatch):
     monkeypatch.setattr(detection.platform, "system", lambda: system)
-    monkeypatch.setattr(detection, "processor_name", lambda: "a processor")
+    monkeypatch.setattr(detection, "processor_name", lambda: outputs.get("sysctl", "a processor"))
     monkeypatch.setattr(detection, "_output", lambda program, *_: outputs.get(program, ""))
     found = detection.local_gpu.__wrapped__()
     assert (found and found.name) == name

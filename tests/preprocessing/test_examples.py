@@ -5,7 +5,7 @@ from tensorplan.errors import TensorplanError, TensorplanWarning
 from tensorplan.preprocessing.examples import class_numbers, read_examples
 from tensorplan.preprocessing.images import ImageProcessor
 from tensorplan.preprocessing.sounds import SoundProcessor
-from tensorplan.preprocessing.tables import Example
+from tensorplan.preprocessing.tables import Example, read_texts
 from tensorplan.preprocessing.text import TextProcessor
 
 Image = pytest.importorskip("PIL.Image")
@@ -61,7 +61,7 @@ def test_a_label_that_is_no_class_is_named():
     ("name", "contents", "cause"),
     [
         ("a.csv", "text,label\nso good,1\nbad, so bad,0\nso so,1\n", "line 3 has 3 cells"),
-        ("a.csv", "review,mood\nso good,glad\nso bad,sad\n", "cannot tell which columns"),
+        ("a.csv", "remark,mood\nso good,glad\nso bad,sad\n", "cannot tell which columns"),
         ("a.jsonl", '{"text": "a"}\n{"text": }', "not valid JSON.*line 2"),
         ("a.jsonl", '{"text": "a"}\n{"id": 3}', "record 2 has no text"),
         ("a.txt", "a\0b\0", "UTF-8"),
@@ -108,3 +108,41 @@ def test_a_sound_is_mixed_down_and_resampled(tmp_path):
     soundfile.write(tmp_path / "a.flac", np.c_[tone(44100) * 1.5, tone(44100) / 2], 44100)
     found = SoundProcessor(16000)(tmp_path / "a.flac")["input_values"][0]
     np.testing.assert_allclose(found[200:-200], tone(16000)[200:-200], atol=1e-3)
+
+
+@pytest.mark.parametrize("header", ["review,sentiment", "utterance,intent", "text,label"])
+def test_a_class_that_is_named_like_a_column_is_no_header(tmp_path, header):
+    found = read(tmp_path, "a.csv", f"{header}\nA fine film,positive\nWho is it,question\n")
+    assert found == [("A fine film", "positive"), ("Who is it", "question")]
+
+
+@pytest.mark.parametrize("header", ["", "tweet,mood\n"])
+def test_classes_are_never_read_as_the_texts(tmp_path, header):
+    with pytest.raises(TensorplanError, match="cannot tell which columns"):
+        read(tmp_path, "a.csv", f"{header}A fine film,positive\nSo dull,negative\nI ran,negative\n")
+
+
+def test_a_model_without_pairs_takes_the_first_text(tmp_path):
+    (path := tmp_path / "a.csv").write_text("question,answer\nhow to pay,by card\n")
+    assert read_texts(path, takes_pairs=False) == [Example("how to pay")]
+
+
+def test_texts_take_their_folders_name_as_a_label(tmp_path):
+    for label in ("neg", "pos"):
+        (tmp_path / label).mkdir()
+        (tmp_path / label / "a.txt").write_text("one line")
+    assert [example.label for example in read_examples(tmp_path, TEXT)] == ["neg", "pos"]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_classes_that_are_named_by_numbers_keep_their_order(first):
+    examples = [Example("x", first + at) for at in range(5)]
+    assert class_numbers(examples, [*"12345"]) == [0, 1, 2, 3, 4]
+
+
+def test_deep_pixels_are_scaled_or_refused():
+    pixels = np.linspace(0, 65535, 64).reshape(8, 8)
+    pgm = b"P5 8 8 65535\n" + pixels.astype(">u2").tobytes()
+    assert ImageProcessor()(pgm)["pixel_values"].mean() == pytest.approx(0.5, abs=0.01)
+    with pytest.raises(TensorplanError, match="32 bits"):
+        ImageProcessor()(Image.fromarray(np.float32(pixels)))

@@ -107,3 +107,12 @@ def test_webgpu_fails_a_file_only_for_the_files_own_fault(narrow, wide, status):
 def test_other_chips_are_refused(half, chip):
     with pytest.raises(UsageError, match="chip"):
         tensorplan.quantize("model.onnx", half, chip=chip)
+
+
+def test_the_float_model_is_not_written_over_under_another_name(tmp_path):
+    onnx.save(source_of(CHAIN), original := tmp_path / "float.onnx")
+    (link := tmp_path / "link.onnx").hardlink_to(original)
+    with pytest.raises(UsageError, match="the float model"):
+        tensorplan.quantize(original, "float16", inputs=SAMPLES, output=link)
+    with pytest.raises(UsageError, match="the float model"):
+        tensorplan.quantize(original, "float16", inputs=SAMPLES).save(original)

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
@@ -11,6 +12,7 @@ from tensorplan.errors import CheckError, UsageError
 from tensorplan.evaluation.metrics import relative_distance
 from tensorplan.evaluation.timing import Turns
 from tensorplan.tuning import leaderboard
+from tests import oracle
 from tests.targets.models import CNN, ENCODER, fresh_error, samples_for, saved, source_of
 
 
@@ -123,3 +125,21 @@ def test_other_commands_suggest_one_that_works(command, float_file, cli, monkeyp
     np.savez("samples.npz", x=np.float32(np.random.default_rng(0).normal(size=(32, 16, 16, 3))))
     assert cli(*suggested.replace("SAMPLES", "samples.npz").split()).status == 0
     assert Path("quantized.tflite").exists()
+
+
+def test_a_mask_holds_where_scores_shrink_after_it():
+    text = """g (float[1, 64, 64] x) => (y) {
+        a = Where (hidden, low, x) b = Mul (a, k) y = Softmax (b)
+    }"""
+    arrays = {"hidden": ~np.tri(64, dtype=bool), "low": np.float32(-np.inf), "k": np.float32(0.125)}
+    source = oracle.proto(text)
+    source.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.array(a), n) for n, a in arrays.items()
+    )
+    x = np.float32(np.random.default_rng(0).normal(0, 4, (24, 64, 64)))
+    assert (
+        tensorplan.quantize(
+            source, "tflite-micro", inputs={"x": x}, precision="int8", max_error=0.06
+        ).error
+        < 0.06
+    )

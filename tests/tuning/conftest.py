@@ -20,4 +20,4 @@ def smaller_is_faster(monkeypatch):
 
     monkeypatch.setattr(leaderboard, "time_sessions", time_sessions)
     monkeypatch.setattr(precisions, "layer_times", layer_times)
-    monkeypatch.setattr(leaderboard.Leaderboard, "make_room", lambda self: None)  # takes a second
+    monkeypatch.setattr(leaderboard.Leaderboard, "close_engines", lambda self: None)  # it is slow

@@ -1,6 +1,6 @@
 """Which variables and tables each node of a graph touches, and which nodes change them."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 
 from tensorplan.ir import DType, Effect, Fact, Graph, Node, Value
 from tensorplan.ops.control import Control
@@ -24,7 +24,7 @@ def touched_state(graph: Graph, facts: Mapping[Value, Fact]) -> dict[Node, set[H
     }
     touched = {}
     for node in graph.nodes:
-        state = {_identity(inner) for inner in _with_bodies(node) if _opens_state(inner)}
+        state = {_identity(inner) for inner in node.with_bodies() if _opens_state(inner)}
         if state := state.union(*(handles.get(value, ()) for value in node.reads())):
             touched[node] = state
             is_bare = isinstance(node.spec, Variable | WriteVariable)
@@ -38,13 +38,8 @@ def changes_state(node: Node) -> bool:
     return any(
         Effect.STATEFUL in inner.spec.effects
         and not (isinstance(inner.spec, _ONLY_READING) or _opens_state(inner))
-        for inner in _with_bodies(node)
+        for inner in node.with_bodies()
     )
-
-
-def _with_bodies(node: Node) -> Iterator[Node]:
-    yield node
-    yield from (inner for body in node.bodies for graph in body.walk() for inner in graph.nodes)
 
 
 def _opens_state(node: Node) -> bool:

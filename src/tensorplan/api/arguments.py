@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from tensorplan.errors import TensorplanError, UsageError, option
 from tensorplan.inference import Pins
+from tensorplan.limits import MAX_THREADS
 
 if TYPE_CHECKING:
     from tensorplan.evaluation.metrics import Metric
@@ -50,6 +51,13 @@ def whole_number(name: str, given: object, least: int = 1) -> int:
     if not isinstance(given, Integral) or isinstance(given, bool) or int(given) < least:
         raise UsageError(f"{name} must be a whole number, {least} or more, not {given!r:.40}")
     return int(given)
+
+
+def checked_threads(given: object) -> int | None:
+    threads = None if given is None else whole_number("threads", given)
+    if threads and threads > MAX_THREADS:
+        raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
+    return threads
 
 
 def arrays_of(inputs: GivenInputs) -> Mapping[str, Any] | None:

@@ -41,7 +41,8 @@ def sizer_for(
 
 
 def check_decidable(footprint: Footprint, limits: ChipBudget) -> None:
-    """A figure with gaps is a lower bound, which can break a limit but cannot keep one."""
+    """Raises an error if a size is only a lower bound and is within its limit, as then nothing
+    is known."""
     if limits.flash and footprint.flash_bytes is None:
         raise UsageError(f"{option('max_flash')} needs the model's file; save the model first")
     if limits.ram and footprint.uncounted and not limits.breaches(footprint):

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from tensorplan.api.analysis import DeviceSource
-from tensorplan.api.arguments import whole_number
+from tensorplan.api.arguments import checked_threads
 from tensorplan.api.result import Deferred, Result, result
 from tensorplan.calibration.gpus import fitted_gpu
 from tensorplan.calibration.machine import calibrated_host
@@ -17,7 +17,8 @@ from tensorplan.cost.device import Device
 from tensorplan.cost.latency.calibration import Runtime
 from tensorplan.engines.registry import own_backend
 from tensorplan.errors import TensorplanError, UsageError, blaming, needing, no_such, warn
-from tensorplan.limits import CALIBRATION_SECONDS, MAX_THREADS
+from tensorplan.files import same_file
+from tensorplan.limits import CALIBRATION_SECONDS
 from tensorplan.report.calibration import calibration_document, calibration_page
 from tensorplan.report.text import plural
 
@@ -54,11 +55,9 @@ def calibrate(
     least, _, most = CALIBRATION_SECONDS
     if not least <= seconds <= most:
         raise UsageError(f"seconds must be from {least} to {most}, not {seconds:g}")
-    if threads is not None and not 1 <= threads <= MAX_THREADS:
-        raise UsageError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-    threads = None if threads is None else whole_number("threads", threads)
+    threads = checked_threads(threads)
     progress = progress or (lambda step, done: None)
-    if backend.lower() == "llama.cpp":
+    if backend.lower() in ("llama.cpp", "llamacpp", "llama-cpp"):
         return _llama_cpp(threads, output, progress)
     suite = suite_for(backend)
     is_own = suite.backend == own_backend(suite.blank)
@@ -126,7 +125,7 @@ def fit_profile(
     table = read_table(path)
     check_writable(target)
     with blaming(path):
-        if target.exists() and target.samefile(path):
+        if same_file(target, path):
             raise UsageError("the profile would replace these timings; give it another name")
         if rows_of is None and len(table) > 1:
             raise UsageError(f"choose one of its devices with --rows-of: {', '.join(table)}")

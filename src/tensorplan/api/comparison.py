@@ -32,6 +32,7 @@ from tensorplan.errors import UsageError, blaming, option
 from tensorplan.evaluation.arrays import write_npz
 from tensorplan.evaluation.samples import each_sample
 from tensorplan.evaluation.scoring import Score, Scorer
+from tensorplan.files import same_file
 from tensorplan.formats import check_name
 from tensorplan.report.comparison import comparison_document, comparison_page, with_infinity_as
 from tensorplan.report.html.comparison import comparison_graph, comparison_html
@@ -74,8 +75,9 @@ class Comparison(PagedResult):
             models[beside(f"reference{part.model.dialect.suffix}")] = part.model
             arrays[beside("reference-inputs.npz")] = part.feeds
         with blaming(path):
-            for file in sources.intersection(file.resolve() for file in (*models, *arrays)):
-                raise UsageError(f"this would replace '{file.name}'; choose another name")
+            for file in (*models, *arrays):
+                if any(same_file(file, source) for source in sources):
+                    raise UsageError(f"this would replace '{file.name}'; choose another name")
             for file, model in models.items():
                 check_name(model, file)
         for file, model in models.items():
@@ -104,6 +106,7 @@ def compare(
     shapes: GivenShapes = None,
     dims: GivenDims = None,
     values: GivenValues = None,
+    ignore_stored_shapes: bool = False,
 ) -> Comparison:
     """Runs two models, plans or PyTorch modules, and finds the node at which they part.
 
@@ -116,7 +119,7 @@ def compare(
     if targets and inputs is None:
         raise UsageError(f"{option('keep')} is judged on real samples; give {option('inputs')}")
     given = None if inputs is None or is_raw(inputs) else all_arrays_of(inputs)
-    pins = pins_of(shapes, dims, values)
+    pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     plain = EngineConfig(reference_backend, device=reference_provider)
     if unoptimized_reference:
         plain = replace(plain, optimize=False, reference_kernels=True)
@@ -153,8 +156,8 @@ def compare(
         part = reproducer(search, region) if search and region and region.match.layout else None
         graph = comparison_graph(diagnosis, layers)
     named = (reference, other, *(inputs if isinstance(inputs, list | tuple) else [inputs]))
-    sources = {Path(x).expanduser().resolve() for x in named if isinstance(x, str | os.PathLike)}
-    sources |= {path.resolve() for path in (model.path, second.model.path) if path}
+    named += model.path, second.model.path
+    sources = {Path(x).absolute() for x in map(_expanded, named) if x}
     return Comparison(
         Deferred(with_infinity_as, None, document),
         Deferred(comparison_page, document),
@@ -170,6 +173,11 @@ def compare(
     )
 
 
+def _expanded(given: object) -> str | None:
+    """The path that an argument would name. A sample of text may look like one."""
+    return os.path.expanduser(given) if isinstance(given, str | os.PathLike) else None  # noqa: PTH111
+
+
 def _scores(
     diagnosis: Diagnosis, samples: Sequence[Tensors], targets: Mapping[str, float]
 ) -> tuple[list[Score], set[str]]:
@@ -183,7 +191,9 @@ def _scores(
 def _agrees(
     diagnosis: Diagnosis, limit: float | None, scores: list[Score], judged: set[str]
 ) -> bool:
-    if any(score.status in ("missed", "unsure") for score in scores):
+    paired = {pair.reference for pair in diagnosis.outputs.pairs}
+    is_whole = paired.issuperset(diagnosis.reference.model.graph.outputs)
+    if not is_whole or any(score.status in ("missed", "unsure") for score in scores):
         return False
     if limit is not None:
         return diagnosis.error <= limit

@@ -9,9 +9,9 @@ from pathlib import Path
 from tensorplan.api.arguments import GivenDims, GivenShapes, GivenValues, pins_of
 from tensorplan.api.result import Checked, Deferred, Result, Transient, result
 from tensorplan.api.running import Runnable, plan_of
-from tensorplan.codegen.export import exported
+from tensorplan.codegen.export import EXAMPLE, exported, is_edited
 from tensorplan.engines.config import EngineConfig
-from tensorplan.errors import UsageError, blaming
+from tensorplan.errors import UsageError, blaming, warn
 from tensorplan.evaluation.compiled import check_compiled
 from tensorplan.evaluation.verdict import TURNED_OFF, Verdict, enforced
 from tensorplan.files import write_atomically
@@ -45,9 +45,11 @@ class Compilation(Result):
         self._checked.verdict = enforced(verdict, "the code")
         with blaming(folder):
             path.mkdir(parents=True, exist_ok=True)
-            write_atomically(
-                {path / name: [memoryview(data)] for name, data in self._contents().items()}
-            )
+            files = {path / name: data for name, data in self._contents().items()}
+            if is_edited(example := path / EXAMPLE):
+                warn(f"{example} was edited, so it is kept; delete it to get a new one")
+                del files[example]
+            write_atomically({file: [memoryview(data)] for file, data in files.items()})
 
 
 def compile(

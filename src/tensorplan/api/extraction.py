@@ -10,6 +10,7 @@ from tensorplan.api.models import ModelSource, load_runnable, save
 from tensorplan.api.result import Checked, Deferred, Result, Transient, result
 from tensorplan.errors import UsageError, blaming, holding_warnings, option
 from tensorplan.evaluation.verdict import TURNED_OFF, Verdict, enforced
+from tensorplan.files import same_file
 from tensorplan.formats import check_name
 from tensorplan.formats.footprint import outside_constants
 from tensorplan.formats.transforms import as_part, frozen
@@ -101,6 +102,6 @@ def _check_apart(target: Path, whole_files: list[Path]) -> None:
     """A part also writes its weights beside itself, or a SavedModel's files inside itself."""
     written = (target, Path(f"{target}.data"), target / "saved_model.pb")
     kept = [*whole_files, *(path / "saved_model.pb" for path in whole_files)]
-    for new, old in product(filter(Path.exists, written), filter(Path.exists, kept)):
-        if new.samefile(old):
+    for new, old in product(written, kept):
+        if same_file(new, old):
             raise UsageError("the part would replace the whole model; give it another name")

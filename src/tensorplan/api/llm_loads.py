@@ -89,5 +89,5 @@ def _nearest(found: Deployment, load: Load) -> CheckError:
     return CheckError(
         f"no setup keeps these limits, however many replicas it has. The nearest is "
         f"{replica.gpus} x {replica.device.name} in {replica.subject.weights}, which keeps "
-        f"{' and '.join(raised)} when requests hardly meet"
+        f"{' and '.join(raised)} even when requests seldom overlap"
     )

@@ -17,6 +17,7 @@ from tensorplan.evaluation.metrics import ROUNDING, Metric
 from tensorplan.evaluation.samples import FEW, Samples, given_samples, seeded_samples
 from tensorplan.evaluation.scoring import Score
 from tensorplan.evaluation.verdict import Verdict
+from tensorplan.files import same_file
 from tensorplan.formats.footprint import bytes_on_disk
 from tensorplan.formats.loading import load
 from tensorplan.inference import Pins
@@ -50,6 +51,7 @@ class Quantized(Result):
     confirmations: list[Confirmation]
     ports: list[Port]  # the inputs and outputs that differ from the original's
     _model: Transient[Model]
+    _original_path: Path | None
     _report: Json
 
     @property
@@ -57,6 +59,7 @@ class Quantized(Result):
         return self._model()
 
     def save(self, path: str | PathLike[str]) -> None:
+        _check_apart(path, self._original_path)
         save(self.model, path)
         size = bytes_on_disk(load(str(Path(path).expanduser())))
         self._report.update(file=str(path), bytes_after=size)
@@ -85,6 +88,7 @@ def quantize(
     shapes: GivenShapes = None,
     dims: GivenDims = None,
     values: GivenValues = None,
+    ignore_stored_shapes: bool = False,
 ) -> Quantized:
     """Makes one file for `target`, in which each layer is as narrow as the error allows.
 
@@ -107,10 +111,12 @@ def quantize(
         raise UsageError(f"ranges are fitted to real samples; give them with {option('inputs')}")
     require_files(inputs)
     if output is not None:
-        _check_output(output, chosen, model)
+        _check_name(output, chosen)
     original = load_runnable(model, example=example_of(inputs))
+    if output is not None:
+        _check_apart(output, original.path)
     preprocessing = preprocessing_of(original, processor, ImageOptions(image_size, mean, std))
-    pins = replace(pins_of(shapes, dims, values), trust_defaults=False)
+    pins = replace(pins_of(shapes, dims, values, ignore_stored_shapes), trust_defaults=False)
     pins = pins.resolved(original.graph.inputs)
     with blaming(original.origin):
         if original.dialect.name not in (formats := TARGETS[chosen.name].formats):
@@ -156,17 +162,17 @@ def quantize(
     return quantized
 
 
-def _check_output(output: str | PathLike[str], target: Target, model: object) -> None:
+def _check_name(output: str | PathLike[str], target: Target) -> None:
     """Before the work, which takes minutes."""
     path, suffix = Path(output).expanduser(), TARGETS[target.name].suffix
     with blaming(output):
         if path.suffix.lower() != suffix or path.is_dir():
             raise UsageError(f"{target.name} needs a file whose name ends in {suffix}")
-        source = model.origin if isinstance(model, Model) else model
-        if (
-            isinstance(source, str | PathLike)
-            and Path(source).expanduser().resolve() == path.resolve()
-        ):
+
+
+def _check_apart(output: str | PathLike[str], original: Path | None) -> None:
+    with blaming(output):
+        if original and same_file(output, original):
             raise UsageError("this is the float model, which would be lost; name another file")
 
 
@@ -187,5 +193,6 @@ def _result(original: Model, target: Target, found: TargetResult) -> Quantized:
         confirmations=[*finished.confirmations],
         ports=[*finished.ports],
         _model=Transient(replace(finished.model, origin=original.origin, path=None)),
+        _original_path=original.path,
         _report=report,
     )

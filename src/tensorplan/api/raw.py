@@ -106,7 +106,7 @@ def feeder_for(model: Model, preprocessing: Preprocessing, pins: Pins = NO_PINS)
 def with_batches(
     samples: Samples, model: Model, preprocessing: Preprocessing, pins: Pins
 ) -> Samples:
-    """Their requests are the batches that `predict` would make of them all."""
+    """The samples with the batches to time, grouped as `Session.predict` groups them."""
     batches = feeder_for(model, preprocessing, pins).batches(samples.fitted + samples.held_out)
     return samples._replace(requests=[given_sample(model, pins, feeds) for _, feeds in batches])
 

@@ -14,6 +14,7 @@ from tensorplan.api.arguments import (
     GivenShapes,
     GivenValues,
     checked_error,
+    checked_threads,
     guarded_metric,
     pins_of,
     whole_number,
@@ -90,6 +91,7 @@ def run(
     shapes: GivenShapes = None,
     dims: GivenDims = None,
     values: GivenValues = None,
+    ignore_stored_shapes: bool = False,
 ) -> Run:
     """Runs a model, or a plan: a folder that `partition` or `tune` wrote, or their result.
 
@@ -101,14 +103,19 @@ def run(
     A tf.data graph gives a list for each component, of all its elements or the first `take`.
     """
     repeat = whole_number("repeat", repeat)
-    threads = None if threads is None else whole_number("threads", threads)
+    threads = checked_threads(threads)
     take = None if take is None else whole_number("take", take)
     if (max_error is not None or metric) and not check:
         raise UsageError(f"{option('max_error')} is for a check; add {_against()}")
     with ExitStack() as stack:
         origin, plan = plan_of(source, stack)
         with blaming(inputs if isinstance(inputs, str | os.PathLike) else origin):
-            samples = _samples(plan, inputs, pins_of(shapes, dims, values), may_be_many=bool(check))
+            samples = _samples(
+                plan,
+                inputs,
+                pins_of(shapes, dims, values, ignore_stored_shapes),
+                may_be_many=bool(check),
+            )
         if not plan.delegate and is_pipeline((model := plan.pieces[0].model).graph):
             with blaming(origin):
                 plan = replace(plan, outputs=output_names(model, take))

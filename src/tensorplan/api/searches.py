@@ -7,7 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorplan.api.arguments import checked_error, checked_keep, guarded_metric, whole_number
+from tensorplan.api.arguments import (
+    checked_error,
+    checked_keep,
+    checked_threads,
+    guarded_metric,
+)
 from tensorplan.cost.device import is_number
 from tensorplan.errors import UsageError, option
 from tensorplan.evaluation.metrics import ROUNDING, Metric
@@ -28,7 +33,7 @@ def search_terms(
     *,
     has_inputs: bool,
 ) -> SearchOptions:
-    """With targets, an error that allows only rounding stands for none that was asked for."""
+    """Checks the options. With `keep` and the default error, only the targets limit the error."""
     max_error, metric = checked_error(max_error), guarded_metric(metric)
     if not (is_number(seconds) and 0 < seconds < inf):
         raise UsageError(f"{option('seconds')} must be above 0")
@@ -36,7 +41,7 @@ def search_terms(
         max_error = inf if max_error == ROUNDING and not metric else max_error
         if not has_inputs:
             raise UsageError(f"{option('keep')} is judged on real samples; give {option('inputs')}")
-    threads = None if threads is None else whole_number("threads", threads)
+    threads = checked_threads(threads)
     return SearchOptions(
         Goal.SPEED, max_error, metric, seconds, threads, (), None, lambda *_: None, targets
     )

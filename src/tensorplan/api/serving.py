@@ -10,7 +10,7 @@ from weakref import finalize
 
 import numpy as np
 
-from tensorplan.api.arguments import by_name, whole_number
+from tensorplan.api.arguments import by_name, checked_threads
 from tensorplan.api.raw import feeder_for, no_preprocessing
 from tensorplan.api.running import Runnable, on_engine, plan_of
 from tensorplan.engines.config import EngineConfig
@@ -50,7 +50,7 @@ class Session:
         provider: str | None = None,
         threads: int | None = None,
     ) -> None:
-        threads = None if threads is None else whole_number("threads", threads)
+        threads = checked_threads(threads)
         with ExitStack() as stack:
             self._origin, plan = plan_of(source, stack)
             if is_pipeline(plan.pieces[0].model.graph):

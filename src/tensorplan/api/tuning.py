@@ -122,6 +122,7 @@ def tune(
     shapes: GivenShapes = None,
     dims: GivenDims = None,
     values: GivenValues = None,
+    ignore_stored_shapes: bool = False,
 ) -> Tuning:
     """Finds the fastest way to run a model on this machine, or for `goal="size"` the smallest.
 
@@ -146,7 +147,7 @@ def tune(
     require_files(inputs)  # before an export, which takes a while
     original = load_runnable(model, example=example_of(inputs))
     preprocessing = preprocessing_of(original, processor, ImageOptions(image_size, mean, std))
-    pins = replace(pins_of(shapes, dims, values), trust_defaults=False)
+    pins = replace(pins_of(shapes, dims, values, ignore_stored_shapes), trust_defaults=False)
     pins = pins.resolved(original.graph.inputs)
     if output is not None:
         with blaming(output):  # before the work, which takes minutes

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from numba import njit
 
 from tensorplan.ir import Array
+from tensorplan.jit import cached_njit
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -24,7 +24,7 @@ _FAILURES_PER_RUN = 30  # times the next term of Luby's sequence
 
 
 def _compiled(function: _Function) -> _Function:
-    return cast(_Function, njit(function, cache=True, nogil=True, error_model="numpy"))
+    return cast(_Function, cached_njit(function))
 
 
 def search(

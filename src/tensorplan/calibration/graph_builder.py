@@ -82,9 +82,8 @@ class GraphBuilder(NodeBuilder, ABC):
         self._blank, self._inputs = blank, list[Value]()
 
     def model(self, outputs: Sequence[Value]) -> Model:
-        graph = Graph("probe", self._inputs, list(outputs), self.nodes)
-        read = {value for node in self.nodes for value in node.reads()}
-        graph.initializers = [value for value in self.constants if value in read]
+        graph = Graph("probe", self._inputs, list(outputs), self.nodes, list(self.constants))
+        graph.drop_unread_constants()
         return replace(self._blank, graph=graph)
 
     # Sizes

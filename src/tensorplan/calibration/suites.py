@@ -221,5 +221,5 @@ _SUITES = {"onnxruntime": _onnxruntime_suite, "openvino": _openvino_suite, "lite
 
 def suite_for(backend: str) -> ProbeSuite:
     if backend.lower() not in _SUITES:
-        raise no_such("backend that can be calibrated", backend, _SUITES)
+        raise no_such("backend that can be calibrated", backend, [*_SUITES, "llama.cpp"])
     return _SUITES[backend.lower()]()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median
-from time import monotonic
+from time import perf_counter
 from typing import NamedTuple
 
 from tensorplan.engines import onnxruntime
@@ -55,13 +55,13 @@ def time_probes(
     The reference model runs on one thread, so that its noise is not that of passing data.
     """
     alone = replace(config, threads=1)
-    found, start, handover_ns = ProbeTimings(), monotonic(), 0.0
+    found, start, handover_ns = ProbeTimings(), perf_counter(), 0.0
     for index, probe in enumerate(probes):
-        done = ((now := monotonic()) - start) / seconds
+        done = ((now := perf_counter()) - start) / seconds
         if done >= 1 and (found.timings or found.refusals):
             break
         on_progress(done)
-        start += monotonic() - now
+        start += perf_counter() - now
         if len(found.reference_ns) <= done * _CHECKS:
             found.reference_ns.append(time_ns(reference_model, alone))
         if handover_model and index % _HANDOVER_EVERY == 0:

@@ -2,6 +2,7 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from decimal import Decimal
 from typing import Any
 
 from tensorplan.errors import CheckError
@@ -46,7 +47,7 @@ def byte_size(text: str) -> float:
         )
     power = " kmgt".index(parts["prefix"] or " ")
     unit: int = (1024 if parts["binary"] else 1000) ** power
-    return float(parts["number"]) * unit
+    return float(Decimal(parts["number"]) * unit)
 
 
 def enforce(breaches: list[str]) -> None:

@@ -2,15 +2,15 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import tensorplan
-from tensorplan.cli.exports import add_html_option, check_html, export_html
+from tensorplan.cli.exports import add_html_option, export_html
 from tensorplan.cli.options import (
     add_input_options,
     add_keep_option,
     add_max_error_option,
     add_preprocessing_options,
+    add_samples_option,
     by_name,
     pins,
     print_result,
@@ -26,13 +26,7 @@ _KEYWORDS = (
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("reference", metavar="REFERENCE", help="the model or plan that is right")
     parser.add_argument("other", metavar="OTHER", help="the model or plan to judge")
-    parser.add_argument(
-        "--inputs",
-        metavar="S",
-        type=Path,
-        action="append",
-        help="an .npz file, texts, or a folder of images or sounds (default: seeded ones)",
-    )
+    add_samples_option(parser, "default: seeded ones")
     add_max_error_option(parser, "only rounding")
     add_keep_option(parser)
     parser.add_argument("--backend", metavar="B", help="the engine for OTHER")
@@ -53,8 +47,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    check_html(arguments.html)
-    inputs, given = arguments.inputs or [], pins(arguments)
+    inputs = arguments.inputs or []
     reference, other = (
         tensorplan.load(model, signature=arguments.signature) if arguments.signature else model
         for model in (arguments.reference, arguments.other)
@@ -65,7 +58,7 @@ def run(arguments: Namespace) -> int:
         inputs=inputs if inputs[1:] else next(iter(inputs), None),
         keep=by_name("--keep", arguments.keep),
         **{key: getattr(arguments, key) for key in _KEYWORDS},
-        **{key: given[key] for key in ("shapes", "dims", "values")},
+        **pins(arguments),
     )
     export_html(result, arguments.html)
     print_result(result, arguments)

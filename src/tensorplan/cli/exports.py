@@ -1,6 +1,6 @@
 """Writing a report to the file that a flag names."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,11 +22,12 @@ def export_html(result: "PagedResult", target: str | None) -> None:
         _export(result.to_html().encode(), target, *_PAGE_SUFFIXES)
 
 
-def check_html(target: str | None) -> None:
-    """Refuses a page's path before long work, and not after it."""
-    if target:
-        with blaming(target):
-            check_replaceable(Path(target).expanduser(), *_PAGE_SUFFIXES)
+def check_report_paths(arguments: Namespace) -> None:
+    """Refuses the path of a page or a table before long work, and not after it."""
+    for flag, suffixes in ("html", _PAGE_SUFFIXES), ("csv", [".csv"]):
+        if target := getattr(arguments, flag, None):
+            with blaming(target):
+                check_replaceable(Path(target).expanduser(), *suffixes)
 
 
 def export_csv(rows: str, target: str) -> None:

@@ -14,6 +14,7 @@ from itertools import chain
 from types import ModuleType
 
 import tensorplan
+from tensorplan.cli.exports import check_report_paths
 from tensorplan.errors import TensorplanError, TensorplanWarning, printable, speaks_flags
 
 _COMMANDS_BY_JOB = {
@@ -41,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", TensorplanWarning)
             warnings.showwarning = lambda message, *_, **__: _tell("warning", message)
+            check_report_paths(arguments)
             status: int = arguments.run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:

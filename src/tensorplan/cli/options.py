@@ -95,9 +95,8 @@ def search_arguments(arguments: Namespace, own: Sequence[str]) -> dict[str, Any]
     """The keyword arguments that `tune` and `quantize` share, and those named in `own`."""
     keys = (*_SEARCH_KEYWORDS, *own)
     given = {key: item for key in keys if (item := getattr(arguments, key)) is not None}
-    sizes = {key: pins(arguments)[key] for key in ("shapes", "dims", "values")}
     model = load_runnable_model(arguments) if arguments.signature else arguments.model
-    return {"model": model, "keep": by_name("--keep", arguments.keep), **given, **sizes}
+    return {"model": model, "keep": by_name("--keep", arguments.keep), **given, **pins(arguments)}
 
 
 def by_name(flag: str, pairs: list[tuple[str, _T]]) -> dict[str, _T]:
@@ -128,10 +127,15 @@ def assignment(form: str, parse: Callable[[str], _T]) -> Callable[[str], tuple[s
 def shape(text: str) -> list[int | str | None]:
     """`1x128`, `1,128`, `[1, 128]`, `batch,128` or nothing, for a scalar."""
     text = text.strip("[]() ").removesuffix(",")
-    parts = [part.strip() for part in re.split("," if "," in text else "[xX\u00d7]", text)]
+    parts = [part.strip() for part in re.split("," if "," in text else _times(text), text)]
     if not text:
         return []
     return [None if p in _OPEN_DIMS else p if p.isidentifier() else int(p) for p in parts]
+
+
+def _times(text: str) -> str:
+    """The pattern of the sign between dims. In a name such as max_len, an x is only a letter."""
+    return r"\u00d7|(?<=[\d?\s])[xX]|[xX](?=[-\d?\s])" if "_" in text else "[xX\u00d7]"
 
 
 def size(text: str) -> int | str:

@@ -13,6 +13,7 @@ from tensorplan.cli.options import (
     working,
 )
 from tensorplan.errors import CheckError, UsageError
+from tensorplan.files import same_file
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -40,10 +41,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     inputs = arguments.inputs or []
-    read = {Path(file).expanduser().resolve() for file in inputs}
-    if arguments.outputs and Path(arguments.outputs).expanduser().resolve() in read:
+    if arguments.outputs and any(same_file(arguments.outputs, file) for file in inputs):
         raise UsageError("--outputs would replace the inputs; choose another name")
-    given = pins(arguments)
     with working("running"):
         result = tensorplan.run(
             load_runnable_model(arguments) if arguments.signature else arguments.model,
@@ -55,7 +54,7 @@ def run(arguments: Namespace) -> int:
             take=arguments.take,
             check=arguments.against or arguments.check,
             max_error=arguments.max_error,
-            **{key: given[key] for key in ("shapes", "dims", "values")},
+            **pins(arguments),
         )
     if arguments.outputs:
         result.save(arguments.outputs)

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 import tensorplan
-from tensorplan.cli.exports import add_html_option, check_html, export_html
+from tensorplan.cli.exports import add_html_option, export_html
 from tensorplan.cli.options import (
     add_keep_option,
     add_max_error_option,
@@ -46,7 +46,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    check_html(arguments.html)
     tuning = tensorplan.tune(**search_arguments(arguments, _KEYWORDS))
     export_html(tuning, arguments.html)
     print_result(tuning, arguments)

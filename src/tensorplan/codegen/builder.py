@@ -54,6 +54,13 @@ class Builder:
 
     # What must hold
 
+    def note_on(self, x: Tensor) -> object:
+        """What is noted of a buffer, if `x` is the whole of it, in order."""
+        is_whole = (
+            x.is_stored and x == Tensor.of(x.load.buffer, x.shape) and x.size == x.load.buffer.size
+        )
+        return self.notes.get(x.load.buffer) if is_whole else None
+
     def require(self, margin: Dim) -> None:
         """The program is only for sizes at which this is not negative."""
         if (holds := at_least(margin, 0)) is False:

@@ -22,9 +22,7 @@ def _identifier(stem: str, number: int, name: str) -> str:
 
 
 def _dim_names(code: Code) -> dict[str, str]:
-    return {
-        name: _identifier("dim", *pair) for pair in enumerate(code.symbols) for name in pair[1:]
-    }
+    return {name: _identifier("dim", at, name) for at, name in enumerate(code.symbols)}
 
 
 def _tensors(code: Code) -> list[tuple[str, str, Port]]:

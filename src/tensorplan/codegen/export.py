@@ -1,6 +1,8 @@
 """A model as an object file, which needs no runtime."""
 
 import ctypes
+import zlib
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ from tensorplan.ir import DType, Model
 _MARK = b"tensorplan: the weights start here"
 _MOST_WEIGHT_BYTES = 2**31 - 2**26  # what code can reach by 32-bit offsets
 
+EXAMPLE = "example.c"
+
 
 class Export(NamedTuple):
     files: dict[str, bytes | bytearray]
@@ -40,7 +44,7 @@ def exported(model: Model, cpu: str | None, *, bfloat16: bool) -> Export:
     files: dict[str, bytes | bytearray] = {
         "model.o": _object(code, target),
         "model.h": header_of(code, target, arena_bytes).encode(),
-        "example.c": example_of(code).encode(),
+        EXAMPLE: _stamped(example_of(code)).encode(),
     }
     return Export(
         files, target, code.symbols, arena_bytes, code.constants.nbytes, len(code.kernels)
@@ -108,3 +112,16 @@ def _run_routine(code: Code) -> Routine:
         fn.invoke(code.run, table)
     status.store(fits.select(table.load(I64), WRONG_SIZES))
     return fn.finish("model_call")
+
+
+def is_edited(example: Path) -> bool:
+    """Whether there is a file here that is not an example as it was written."""
+    if not example.is_file():
+        return False
+    text = example.read_text(encoding="utf-8", errors="replace")
+    return text != _stamped(text.partition("\n")[2])
+
+
+def _stamped(source: str) -> str:
+    checksum = zlib.crc32(source.encode())
+    return f"/* Once edited, this file is not written over. Checksum: {checksum:08x} */\n{source}"

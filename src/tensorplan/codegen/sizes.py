@@ -26,7 +26,7 @@ class Sizes:
     """Computes dims in a function, each once, and notes whether any overflows."""
 
     def __init__(self, fn: Function, symbol_slots: dict[str, int]) -> None:
-        self.fn, self.symbols = fn, dict[str, Val]()
+        self.fn = fn
         self.is_sound = fn.lift(True, BOOL)
         self._slots, self._known = symbol_slots, dict[Dim | Atom, Val]()
 
@@ -35,7 +35,7 @@ class Sizes:
             return self.fn.lift(dim)
         if dim not in self._known:
             terms = (
-                [*map(self._atom, atoms), *[self(k)][: k != 1 or not atoms]]
+                [*map(self._atom, atoms), *([] if k == 1 and atoms else [self(k)])]
                 for atoms, k in dim.terms
             )
             products = [reduce(lambda a, b: self._checked("smul", a, b), term) for term in terms]

@@ -41,7 +41,9 @@ class Val:
         return f"{type_of(self.dtype, self.lanes)} {self.text}"
 
     def binary(self, op: str, other: Number, *, swaps: bool = False) -> Val:
-        a, b = self.fn.alike(self, other)[:: -1 if swaps else 1]
+        a, b = self.fn.alike(self, other)
+        if swaps:
+            a, b = b, a
         op = f"f{op} contract" if a.dtype is F32 else op
         return self.fn.emit(f"{op} {a}, {b.text}", a.dtype, a.lanes)
 

@@ -9,12 +9,20 @@ from tensorplan.ir import Array
 
 EXACT = 3e-5  # what one layer in float32 may be off by, for sums in another order
 _MASK, _HUGE_MASK = -5e3, -1e8  # attention adds -10000, -1e9 or the least float
+_MOST_MASK_LEVELS = 4  # in steps of an eighth of a doubling; two masks may be added together
 
 
 def is_masked(expected: Array, found: Array) -> Array:
     """Where both hold a mask, of whatever size. Only a huge one may have become infinite."""
-    is_mask = (expected < _MASK) & (found < _MASK)
+    is_mask = (expected < (_HUGE_MASK if _reaches_masks(expected) else _MASK)) & (found < _MASK)
     return np.asarray(is_mask & (np.isfinite(found) | (expected < _HUGE_MASK)))
+
+
+def _reaches_masks(array: Array) -> bool:
+    """Whether ordinary values are as low as a small mask. Masks lie together, far from the rest."""
+    low = array[(array < _MASK / 10) & (array >= _HUGE_MASK)].astype(np.float64)
+    levels = np.unique(np.round(8 * np.log2(-low)))
+    return bool((low >= _MASK).any()) or len(levels) > _MOST_MASK_LEVELS
 
 
 def comparable(expected: Array, found: Array) -> tuple[Array, Array]:

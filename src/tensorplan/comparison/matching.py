@@ -24,7 +24,7 @@ from tensorplan.ops.movement import Transpose
 _ALIKE = 0.5  # a tensor that is further off than this may be any other
 _DOUBTFUL = 0.1  # past this, a resemblance counts for less than a place in the graph
 _CLEARLY = 0.5  # a match gives way to one that has less than this share of its distance
-_TELLING_SIZE = 64  # fewer elements can resemble others by chance
+_FEWEST_INFORMATIVE = 64  # fewer elements can resemble others by chance
 
 
 class TensorMatcher:
@@ -49,11 +49,11 @@ class TensorMatcher:
         return sweep.found
 
 
-def _telling_distance(array: Array) -> float:
+def _match_distance(array: Array) -> float:
     """Within which another tensor is the same by more than chance. Zeros or NaN tell nothing."""
     finite = array[np.isfinite(array)]
     if finite.size > 1 and finite.min() < finite.max():
-        return _ALIKE if finite.size >= _TELLING_SIZE else EXACT
+        return _ALIKE if finite.size >= _FEWEST_INFORMATIVE else EXACT
     return EXACT if finite.size == 1 and finite[0] not in (0, 1) else -inf
 
 
@@ -78,7 +78,7 @@ class _Sweep:
     def visit(self, value: Value, node: Node) -> None:
         array = self._other.real(value, self._trace)
         self._distances = self._matcher.sketches.distances(array)
-        match = self._choice(value, node, _telling_distance(array))
+        match = self._choice(value, node, _match_distance(array))
         old = self._before.get(value)
         if old and not (match and self._distance(match) < _CLEARLY * self._distance(old) - EXACT):
             match = old

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tensorplan.comparison.structure import Structure
 from tensorplan.editing.editor import Editor
-from tensorplan.editing.parts import detached, with_graph
+from tensorplan.editing.parts import detached
 from tensorplan.ir import Array, ArrayData, Cloner, DType, Fact, Graph, Model, Node, Value
 
 
@@ -53,7 +53,7 @@ def cut(
         twin.declared = fact.with_unknown_dims() if is_open else fact
         twin.data, twin.is_resizable, twin.open_axes = None, False, ()
     graph.inputs = list(inputs.values())
-    model = replace(with_graph(whole, graph, whole.functions), path=None)
+    model = replace(whole.with_graph(graph), path=None)
     return RunnablePart(model, {twin.name: arrays[value] for value, twin in inputs.items()})
 
 

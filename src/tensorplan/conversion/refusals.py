@@ -1,9 +1,15 @@
 """The errors of a conversion, each with what to do next."""
 
-import shlex
 from collections.abc import Iterable, Mapping
 
-from tensorplan.errors import UsageError, holding_warnings, option, printable, speaks_flags
+from tensorplan.errors import (
+    UsageError,
+    command_line,
+    holding_warnings,
+    option,
+    printable,
+    speaks_flags,
+)
 from tensorplan.inference import infer
 from tensorplan.ir import Graph, Model, Node, Value, needed_for
 from tensorplan.ir.dims import symbols
@@ -49,7 +55,7 @@ def unsupported_error(
                 sizes = "x".join(map(str, value.declared.static_shape))
                 words += ["--shape", f"{value.name}={sizes}"]
         part = f"part{given.dialect.suffix}"
-        command = shlex.join(["tensorplan", "extract", given.origin, *words, "-o", part])
+        command = command_line(["tensorplan", "extract", given.origin, *words, "-o", part])
         lines += ["Convert the rest, and compute that part in your own code:", f"  {command}"]
     count = "one node" if len(reasons) == 1 else f"{len(reasons)} nodes"
     return UsageError("\n".join([f"{count} cannot be written {how}:", *map(printable, lines)]))

@@ -36,7 +36,8 @@ class Budget:
         return bool(self.latency_ms or self.memory_bytes)
 
     def breaches(self, summary: Summary) -> list[Breach]:
-        """Totals with gaps are lower bounds, which can break a budget but cannot keep one."""
+        """Totals with gaps are lower bounds. If those are within the budget, the answer is unknown,
+        and this raises an error."""
         found = [use for use in self._uses(summary) if use.used > use.allowed]
         if self and not found and summary.totals.unknown_shapes:
             raise _unchecked(summary)

@@ -12,8 +12,8 @@ from tempfile import TemporaryFile
 from platformdirs import user_config_path
 
 from tensorplan.cost.desk import desk_devices
-from tensorplan.cost.device import PEAK_DTYPES, RATES, TF32, Device
-from tensorplan.cost.host import host_cpu, processor_name
+from tensorplan.cost.device import PEAK_DTYPES, RATES, Device
+from tensorplan.cost.host import host_cpu, is_this_processor
 from tensorplan.cost.latency.storage import (
     TABLES,
     calibration_lines,
@@ -44,7 +44,7 @@ def own_profile(format_name: str) -> Path:
 def _named_profiles() -> dict[str, Path]:
     own = own_profile("*")
     paths = [*sorted(own.parent.glob(own.name)), *sorted(BUILT_IN.glob("*.toml"))]
-    return {path.stem: path for path in paths}
+    return {path.stem.lower(): path for path in paths}
 
 
 def device_names() -> list[str]:
@@ -91,7 +91,7 @@ def calibrated_host(format_name: str) -> Device | None:
     device = read_profile(path) if path.is_file() else None
     timed = device and (device.calibration or device.serving)
     hardware = timed and timed.runtime.hardware
-    if hardware and hardware != processor_name():  # machines may share a home folder
+    if hardware and not is_this_processor(hardware):  # machines may share a home folder
         warn(f"{path} is of another processor ({hardware}), so it is not used; calibrate again")
         return None
     return device
@@ -145,13 +145,8 @@ def write_profile(device: Device, *paths: Path) -> None:
 def _profile_lines(device: Device) -> Iterator[str]:
     fields = {key: getattr(device, key) for key in (*_LABELS, *_FIGURES)}
     given = {key: entry for key, entry in fields.items() if entry not in (inf, None)}
-    # The lowest version that will do, so that older releases can read it.
-    version = 3 if device.serving else 1 + ("memory_gb" in given or TF32 in device.matrix_gigaops)
-    if for_llm := {key: entry for key in _FOR_LLM if (entry := getattr(device, key))}:
-        version = 4
-    if device.calibration and device.calibration.threading:
-        version = 4
-    yield from table_lines("", {"version": version, **given, **for_llm})
+    for_llm = {key: entry for key in _FOR_LLM if (entry := getattr(device, key))}
+    yield from table_lines("", {"version": PROFILE_VERSION, **given, **for_llm})
     yield from table_lines("matrix_gigaops", device.matrix_gigaops)
     if device.calibration:
         yield from calibration_lines(device.calibration)

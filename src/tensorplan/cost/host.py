@@ -2,6 +2,7 @@
 
 import platform
 import re
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -23,11 +24,24 @@ def usable_cores() -> int:
     return min(usable_cpus(), psutil.cpu_count(logical=False) or usable_cpus())
 
 
+@cache
 def processor_name() -> str:
-    """As Linux gives it, which Python's `platform` leaves out; elsewhere, as that does."""
+    """The model of processor. Python's `platform` gives only its family on Linux and macOS."""
+    if platform.system() == "Darwin":
+        query = "/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"
+        return subprocess.run(query, capture_output=True, text=True).stdout.strip()
     listing = Path("/proc/cpuinfo")
-    named = listing.exists() and re.search(r"^model name\s*: (.+)", listing.read_text(), re.M)
-    return named[1].strip() if named else platform.processor() or platform.machine()
+    fields = dict(
+        re.findall(r"^(.+?)\s*: (.+)", listing.read_text() if listing.exists() else "", re.M)
+    )
+    if "CPU part" in fields:  # Arm's cores have a number in place of a name
+        return f"{platform.machine()} {fields.get('CPU implementer')}:{fields['CPU part']}"
+    return str(fields.get("model name", platform.processor() or platform.machine())).strip()
+
+
+def is_this_processor(stored_name: str) -> bool:
+    """Whether a profile or a plan may be of this machine. Some name only the processor's family."""
+    return stored_name in (processor_name(), platform.processor(), platform.machine())
 
 
 @cache

@@ -60,7 +60,7 @@ class BufferSizes:
 
     def peak(self, graph: Graph, buffers: list[Lifetime]) -> tuple[Dim, int | None]:
         with_bodies = (at for at, kernel in enumerate(graph.nodes) if kernel.bodies)
-        positions = sorted({*local_peaks(buffers), *with_bodies}) or [0][: len(graph.nodes)]
+        positions = sorted({*local_peaks(buffers), *with_bodies}) or ([0] if graph.nodes else [])
         steps = self.steps(graph, buffers, positions)
         peak = largest_of(steps or [0])
         is_one_step = peak is not UNKNOWN and peak in steps

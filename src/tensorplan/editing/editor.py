@@ -65,7 +65,7 @@ class Editor:
             self._open(body, (*place.position, index))
 
     def _changed(self, nodes: Iterable[Node]) -> None:
-        """Is told of each node that is new, or that reads another value than it did."""
+        """A hook for subclasses, called with each node that is new or had an input replaced."""
 
     # Questions
 

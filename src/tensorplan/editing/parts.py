@@ -88,11 +88,5 @@ def joined(pieces: Sequence[Model], outputs: Sequence[str]) -> Model:
         graph.nodes += part.nodes
         graph.feedback += part.feedback
     graph.outputs = [by_name[name] for name in dict.fromkeys(outputs) if name in by_name]
-    functions = {function.name: function for piece in pieces for function in piece.functions}
-    return with_graph(pieces[0], graph, list(functions.values()))
-
-
-def with_graph(model: Model, graph: Graph, functions: Sequence[Graph]) -> Model:
-    """The model around another graph, with those of `functions` that it calls."""
-    called = {inner.name for inner in graph.walk() if inner.is_function}
-    return replace(model, graph=graph, functions=[f for f in functions if f.name in called])
+    functions = {(f.namespace, f.name): f for piece in pieces for f in piece.functions}
+    return replace(pieces[0], functions=list(functions.values())).with_graph(graph)

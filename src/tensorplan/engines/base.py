@@ -112,7 +112,10 @@ class Engine:
         return {}
 
     def guard(self, model: Model) -> Callable[[Tensors], bool] | None:
-        """Tells the inputs that it may get wrong. A plan runs those in the format's runtime."""
+        """A test that is true of the inputs on which this engine may give wrong results, or None.
+
+        A plan runs those inputs in the format's own runtime.
+        """
         return None
 
     def refusals(self, model: Model, path: Path, config: EngineConfig) -> Mapping[Node, str]:

@@ -18,7 +18,7 @@ from tensorplan.errors import ShapeError
 from tensorplan.formats.scratch import written
 from tensorplan.inference.result import infer_quietly
 from tensorplan.ir import Model, Node
-from tensorplan.lowering.splitting.pieces import Piece, multiplies, pieces_of
+from tensorplan.lowering.splitting.pieces import EnginePiece, multiplies, split_between_engines
 from tensorplan.ops.sources import Constant
 
 _UNCUT = "the model is not cut, as it has variables or is in TensorFlow's format"
@@ -38,7 +38,7 @@ class SplitModel(Chain):
         config = EngineConfig(threads=threads, takes_turns=bool(self._pieces[1:]))
         with ExitStack() as stack:
 
-            def opened(piece: Piece) -> Executable:
+            def opened(piece: EnginePiece) -> Executable:
                 if piece.model is model:
                     return stack.enter_context(closing(open_file(model, path, config)))
                 if not piece.reasons:
@@ -79,7 +79,7 @@ def traced(compiled: CompiledModel, feeds: Tensors, runs: int) -> list[Traced]:
     return [Traced(s.origin.name if s.origin else "", s.kind, ns) for s, ns in times if ns]
 
 
-def _pieces(model: Model) -> list[Piece]:
+def _pieces(model: Model) -> list[EnginePiece]:
     """A node that compiles in the whole model may not in a piece, so each piece is asked too."""
     isa = processor().isa
     try:
@@ -90,10 +90,10 @@ def _pieces(model: Model) -> list[Piece]:
     if has_state(model) or model.dialect.name == "tensorflow":
         return [_whole(model, refused, _UNCUT)]
     while True:
-        pieces, known = pieces_of(inference, refused), len(refused)
+        pieces, known = split_between_engines(inference, refused), len(refused)
         if not (ours := [piece for piece in pieces if not piece.reasons]):
             reasons = {node: why for piece in pieces for node, why in piece.reasons.items()}
-            return [Piece(model, {}, reasons or refused)]
+            return [EnginePiece(model, {}, reasons or refused)]
         for piece in ours:
             found = {piece.originals[n]: why for n, why in refusals(piece.model, isa).items()}
             if found and found.keys() <= refused.keys():  # they make its weights
@@ -105,6 +105,6 @@ def _pieces(model: Model) -> list[Piece]:
             return pieces
 
 
-def _whole(model: Model, refused: Mapping[Node, str], otherwise: str) -> Piece:
+def _whole(model: Model, refused: Mapping[Node, str], otherwise: str) -> EnginePiece:
     running = (node for node in model.graph.nodes if not isinstance(node.spec, Constant))
-    return Piece(model, {}, {node: refused.get(node, otherwise) for node in running})
+    return EnginePiece(model, {}, {node: refused.get(node, otherwise) for node in running})

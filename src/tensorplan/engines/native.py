@@ -122,9 +122,14 @@ def _gathering(graph: Graph) -> Executable:
         arrays |= {value: inputs[value.name] for value in graph.inputs if value.name in inputs}
         for node in steps:
             arrays[node.outputs[0]] = _result(node, [arrays[value] for value in node.inputs])
-        return {value.name: arrays[value] for value in graph.outputs}
+        # The caller keeps the results, so none may be an input or a weight.
+        return {v.name: arrays[v] if _is_gathered(v) else arrays[v].copy() for v in graph.outputs}
 
     return run
+
+
+def _is_gathered(value: Value) -> bool:
+    return value.producer is not None and isinstance(value.producer.spec, GatherNd)
 
 
 def _pipeline(model: Model, config: EngineConfig) -> Executable:

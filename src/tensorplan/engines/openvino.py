@@ -50,7 +50,7 @@ class OpenVino(Engine):
         return run
 
     def has_device(self, device: str) -> bool:
-        return device.upper() in _device_names()
+        return _device_names().issuperset(_devices_in(device.upper()))
 
     def variants(self, model: Model, config: EngineConfig) -> list[EngineConfig]:
         """In each 16-bit float that the device has instructions for."""
@@ -172,13 +172,18 @@ def _names(port: Any) -> set[str]:
 
 def _device(config: EngineConfig) -> str:
     device, present = (config.device or "CPU").upper(), _core().available_devices
-    # AUTO and HETERO choose among the devices that are listed after a colon, AUTO also among all.
-    mode, _, listed = device.partition(":")
-    named = listed.split(",") if mode in ("AUTO", "HETERO") else [device]
-    for name in [] if device == "AUTO" else named:
+    for name in _devices_in(device):
         if name not in _device_names():
             raise no_such("OpenVINO device", name, [*present, "AUTO", "HETERO:..."])
     return device
+
+
+def _devices_in(device: str) -> list[str]:
+    """AUTO and HETERO choose among the devices listed after a colon. AUTO alone needs none."""
+    mode, _, listed = device.partition(":")
+    if device == "AUTO":
+        return []
+    return listed.split(",") if mode in ("AUTO", "HETERO") else [device]
 
 
 def _device_names() -> set[str]:

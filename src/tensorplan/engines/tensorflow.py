@@ -1,6 +1,7 @@
 """TensorFlow's graph runtime, which TensorFlow Serving uses too."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -21,16 +22,22 @@ class TensorFlow(Engine):
     is_reentrant = True
     survives_fork = False
 
+    def is_installed(self) -> bool:
+        return find_spec("tensorflow") is not None  # which several distributions provide
+
+    def require(self) -> None:
+        if not self.is_installed():
+            raise TensorplanError(
+                "running a TensorFlow model needs TensorFlow; run: pip install tensorflow"
+            )
+
     def open(self, model: Model, path: Path, config: EngineConfig) -> Executable:
         from tensorplan.formats.tensorflow.entry import entry_point
 
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", _FATAL)
-        try:
-            import tensorflow as tf
-        except ModuleNotFoundError as error:
-            raise TensorplanError(
-                "running a TensorFlow model needs TensorFlow; run: pip install tensorflow"
-            ) from error
+        self.require()
+        import tensorflow as tf
+
         v1, entry = tf.compat.v1, entry_point(model, path)
         if is_pipeline(model.graph):
             return _pipeline(model, entry.graph_def, *entry.outputs.values(), config=config)

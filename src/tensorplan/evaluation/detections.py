@@ -32,6 +32,10 @@ def detector_outputs(outputs: Tensors) -> list[str]:
             classes = [
                 k for k in beside if arrays[k].shape == lead and _names_classes(k, arrays[k])
             ]
+            if not classes and beside[1:]:  # TFLite's SSD gives them as floats, under no such name
+                classes = [k for k in beside if arrays[k].shape == lead and _is_whole(arrays[k])][
+                    :1
+                ]
             if scores := [key for key in beside if key in floats and key not in classes]:
                 return [name, scores[0], *classes[:1]]
     return [name for name, y in floats.items() if _is_table(name, y)][:1]
@@ -39,6 +43,10 @@ def detector_outputs(outputs: Tensors) -> list[str]:
 
 def _names_classes(name: str, array: Array) -> bool:
     return array.dtype.kind in "iu" or any(word in name.lower() for word in ("class", "label"))
+
+
+def _is_whole(array: Array) -> bool:
+    return np.array_equal(array, array.round())
 
 
 def _holds_boxes(name: str, array: Array) -> bool:
@@ -102,7 +110,7 @@ def _class_probabilities(scores: Array) -> Array:
 
 
 def _from_table(table: Array) -> Detections:
-    if table.shape[1] == 6 and np.array_equal(table[:, 5], table[:, 5].round()):
+    if table.shape[1] == 6 and _is_whole(table[:, 5]):
         return Detections(table[:, :4], table[:, 4], table[:, 5])
     if len(table) < table.shape[1]:  # a column for each anchor, as from YOLOv8 on
         return _from_parts(table[:4].T, table[4:].T)

@@ -6,7 +6,7 @@ from statistics import median, quantiles
 from typing import NamedTuple
 
 from tensorplan.cost.device import Device
-from tensorplan.cost.host import host_cpu, processor_name
+from tensorplan.cost.host import host_cpu, is_this_processor
 from tensorplan.cost.latency.calibration import Runtime
 from tensorplan.cost.timing import MeasuredKernel
 from tensorplan.engines.config import EngineConfig
@@ -51,5 +51,5 @@ def measure(model: Model, pins: Pins, device: Device) -> Measurement:
     runtime, total = Runtime(backend, threads=threads, noise=spread(times)), median(times)
     runs = min(len(times), _MOST_TRACED_RUNS)
     kernels = measured_kernels(model, feeds, config, total, runs)
-    is_here = calibrated.hardware == processor_name() if calibrated else device == host_cpu()
+    is_here = is_this_processor(calibrated.hardware) if calibrated else device == host_cpu()
     return Measurement(runtime, len(times), total, (low, high), kernels, is_here)

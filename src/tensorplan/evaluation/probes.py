@@ -37,7 +37,7 @@ def probes(model: Model, samples: Sequence[Tensors]) -> Iterator[list[Probe]]:
         if is_batch := axes is dims[0] and axes[0][1] == 0 and bool(samples[1:]):
             yield [_batch(samples, axes)]
         odd, smaller = size * 2 // 3 | 1, size // 2 // _STRIDE * _STRIDE
-        cases = [[0], [1], [odd + 2 * (odd == size), smaller or size + _STRIDE]]
+        cases = [[0], [1], [odd + 2 if odd == size else odd, smaller or size + _STRIDE]]
         for sizes in cases if is_batch else [*cases, [2 * size + 1, 2 * size, size + _STRIDE]]:
             resized = (_resized(sample, dict.fromkeys(axes, n)) for n in sizes if n != size)
             yield [Probe(feeds) for feeds in resized if is_modest(shapes_of(feeds))]

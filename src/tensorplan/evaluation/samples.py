@@ -210,7 +210,7 @@ def seeded_samples(model: Model, pins: Pins) -> Samples:
     samples: list[Tensors] = []
     for seed in range(_SEEDED):
         feeds, random = seeded_feeds(model, pins, seed), np.random.default_rng([seed, 1])
-        for name in feeds.keys() & tables.keys():
+        for name in sorted(feeds.keys() & tables.keys()):
             feeds[name] = random.integers(
                 tables[name], size=feeds[name].shape, dtype=feeds[name].dtype
             )

@@ -27,9 +27,10 @@ from tensorplan.ir import Array, Model
 
 _EMBEDDINGS = re.compile("embed|hidden|pool|feature", re.IGNORECASE)
 _CLASSES = re.compile("logit|prob|score|class|softmax|pred", re.IGNORECASE)
-_LONGEST_VECTOR = 8192  # without a telling name, a longer one is taken for a signal
+_LONGEST_VECTOR = 8192  # without an informative name, a longer one is taken for a signal
 _MOST_ROWS, _MOST_SCORES = 1024, 512
 _HUGE = 1e30
+_CHANNELS_LAST_FORMATS = ("tflite", "tensorflow")
 _SHOWN = {
     Kind.EMBEDDINGS: ("cosine", "recall@10"),
     Kind.CLASSES: ("top1", "top5", "kl", "accuracy_drop"),
@@ -68,7 +69,7 @@ def score_fields(score: Score) -> dict[str, Any]:
     return {k: None if isinstance(v, float) and not isfinite(v) else v for k, v in fields}
 
 
-def strain(score: Score, *, is_first_look: bool = False) -> float:
+def share_of_allowance(score: Score, *, is_first_look: bool = False) -> float:
     """The share of its allowance that a model uses, in terms of distance. Over 1 is too much.
 
     At a first look, on a few samples, a target that may yet be kept counts as kept.
@@ -223,7 +224,15 @@ class Scorer:
         rows = list(batch)
         if mask is not None and batch.shape[:2] == mask.shape:
             rows = [row[is_real] for row, is_real in zip(rows, mask, strict=True)]
+        elif batch.ndim > 3 and self._has_channels_first(batch.shape):
+            rows = list(np.moveaxis(batch, 1, -1))
         return [_as_positions(row, kind) for row in rows if row.size]
+
+    def _has_channels_first(self, shape: tuple[int, ...]) -> bool:
+        """Of an image. ONNX files come in both layouts, so two equal sides decide for them."""
+        if self._original and self._original.dialect.name in _CHANNELS_LAST_FORMATS:
+            return False
+        return not shape[1] == shape[2] != shape[-1]
 
     def _pairs(
         self, name: str, feeds: Tensors, expected: Tensors, found: Tensors, mask: Array | None
@@ -256,7 +265,6 @@ def _as_positions(row: Array, kind: Kind) -> Array:
     row = row.T if row.shape[1:] == (1,) else row  # a score for each position
     if kind is Kind.SIGNAL:
         return row.reshape(1, -1)
-    row = np.moveaxis(row, 0, -1) if row.ndim > 2 else row  # an image's channels come first
     return row.reshape(-1, row.shape[-1])
 
 
@@ -282,13 +290,13 @@ def _status(
     metric: TaskMetric, found: Interval, target: float, samples: int
 ) -> tuple[Literal["kept", "missed", "unsure"], int | None]:
     sign = -1 if metric.is_loss else 1
-    lead, doubt = sign * (found.value - target), abs(found.value - found[1 if sign > 0 else 2])
+    lead, width = sign * (found.value - target), abs(found.value - found[1 if sign > 0 else 2])
     if not lead >= 0:
         return "missed", None
-    if doubt <= lead:
+    if width <= lead:
         return "kept", None
     if samples < FEWEST_FOR_A_MEAN or not lead:
         return "unsure", max(metric.fewest(target, 1), samples + 1) if lead else None
-    if not metric.distance(found.value):  # with no miss, the doubt falls as 1/n, and not its root
-        return "unsure", ceil(samples * np.log1p(-min(doubt, 0.99)) / np.log1p(-min(lead, 0.99)))
-    return "unsure", ceil(samples * (doubt / lead) ** 2)
+    if not metric.distance(found.value):  # with no miss, the width falls as 1/n, and not its root
+        return "unsure", ceil(samples * np.log1p(-min(width, 0.99)) / np.log1p(-min(lead, 0.99)))
+    return "unsure", ceil(samples * (width / lead) ** 2)

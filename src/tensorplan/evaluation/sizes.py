@@ -117,6 +117,6 @@ def is_modest(shapes: InputShapes) -> bool:
 
 def _grown(shapes: InputShapes, axes: Sequence[tuple[str, int]], step: int) -> InputShapes:
     return {
-        name: [size + step * ((name, axis) in axes) for axis, size in enumerate(shape)]
+        name: [size + step if (name, axis) in axes else size for axis, size in enumerate(shape)]
         for name, shape in shapes.items()
     }

@@ -144,6 +144,11 @@ class AccuracyDrop(_Share):
     kinds, needs, is_loss = TopK.kinds, "scores of classes", True
 
     def observe(self, pair: Pair) -> tuple[int, int, int, int]:
+        if (answers := len(_answers(pair.expected))) != np.size(pair.label):
+            raise UsageError(
+                f"a sample has {np.size(pair.label)} labels where {answers} would fit; "
+                "give one class number for each answer, and not a one-hot row"
+            )
         was, now = (_answers(side) == np.ravel(pair.label) for side in pair[:2])
         return int((was & ~now).sum()), int((now & ~was).sum()), int(was.sum()), len(was)
 

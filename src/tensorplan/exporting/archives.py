@@ -25,7 +25,7 @@ _OP = re.compile(
     r"torch\.ops\.(aten|prims)\.(?!from_file|save|_print)\w+\.[A-Za-z]\w*"
     r"|torch\.ops\.higher_order\.(cond|wrap_with_set_grad_enabled|wrap_with_autocast)"
     r"|_operator\.(add|sub|mul|floordiv|truediv|mod|pow|neg|pos|eq|ne|lt|le|gt|ge|and_|or_|getitem)"
-    r"|math\.(ceil|floor|trunc)|torch\.sym_[a-z]+",
+    r"|math\.(ceil|floor|trunc|sqrt)|torch\.sym_[a-z]+",
     re.ASCII,
 )
 _FUNCTIONS = re.compile(

@@ -25,6 +25,7 @@ Progress: TypeAlias = Callable[[str], AbstractContextManager[object]]  # shows a
 EXPORTING = "exporting to ONNX, and checking that against PyTorch"
 _MOST_BYTES = 10 * 10**9
 _IN_USE_SECONDS = 2 * EXPORT_SECONDS  # since its last use, for which a command may still read one
+_MADE_BY = ("exporting", "preprocessing", "formats/pytorch")
 _DRAFT = ".draft-"
 _OWN_NAME = re.compile(rf"[0-9a-f]{{32}}|{re.escape(_DRAFT)}\w+")
 
@@ -41,12 +42,13 @@ def require(packages: Iterable[str], purpose: str) -> list[str]:
 def cached(job: str, source: object, files: Iterable[Path], versions: Sequence[str]) -> Path:
     """The folder that `job`, a function of this package, fills from `source`.
 
-    It holds until one of `files`, a library or this package changes.
+    It holds until one of `files`, a library or the code that made it changes.
     """
     stamps = [(str(path.resolve()), FileStamp.of(path)) for path in sorted(files)]
     digest = hashlib.sha256(repr([job, source, stamps, versions]).encode())
-    for module in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(module.read_bytes())
+    for package in _MADE_BY:
+        for module in sorted((Path(__file__).parents[1] / package).glob("*.py")):
+            digest.update(module.read_bytes())
     if (folder := cache_folder("exports") / digest.hexdigest()[:32]).is_dir():
         with suppress(OSError):  # a cache may be read-only
             os.utime(folder)
@@ -58,8 +60,11 @@ def cached(job: str, source: object, files: Iterable[Path], versions: Sequence[s
         draft = folder = new_folder()
     try:
         in_child(_run, job, source, draft, seconds=EXPORT_SECONDS)
-        with suppress(OSError):  # another process has made the same one meanwhile
+        end_child()  # Windows renames no folder that has a file open
+        try:
             draft.rename(folder)
+        except OSError:  # another process has made the same one, or a scanner holds a file
+            folder = folder if folder.is_dir() else draft
     except CrashError as error:
         raise ModelError(f"the export failed: {error}") from error
     finally:

@@ -13,6 +13,7 @@ from torch.fx.experimental import _config as shape_settings
 from torch.utils import _pytree as pytree
 
 from tensorplan import formats
+from tensorplan.engines.pytorch import as_array
 from tensorplan.engines.sessions import open_file
 from tensorplan.errors import ModelError
 from tensorplan.evaluation.arrays import shapes_of
@@ -115,8 +116,7 @@ def check_export(path: Path, cases: Sequence[tuple[_Named, _Named]]) -> None:
 
 
 def _arrays(names: Sequence[str], tensors: _Named) -> dict[str, Any]:
-    arrays = (tensor.detach().cpu().numpy() for tensor in tensors.values())
-    return dict(zip(names, arrays, strict=True))
+    return dict(zip(names, map(as_array, tensors.values()), strict=True))
 
 
 def export_program(program: Any, path: Path) -> None:
@@ -138,7 +138,7 @@ def _seeded_cases(program: Any) -> Iterator[tuple[_Named, _Named]]:
         arguments, keywords = pytree.tree_unflatten(leaves, program.call_spec.in_spec)
         with suppress(AssertionError, IndexError, RuntimeError, ValueError), torch.no_grad():
             results = pytree.tree_leaves(module(*_copies(arguments), **_copies(keywords)))
-            yield _tensors_among(leaves), _tensors_among(results)
+            yield _tensors_among(leaves), _tensors_among(list(map(_as_result, results)))
 
 
 def _seeded(fact: Any, grown: int, random: Any) -> Any:
@@ -150,6 +150,11 @@ def _seeded(fact: Any, grown: int, random: Any) -> Any:
     if fact.dtype.is_floating_point:
         return torch.randn(shape, generator=random).to(fact.dtype)
     return torch.ones(shape, dtype=fact.dtype)
+
+
+def _as_result(leaf: Any) -> Any:
+    """ONNX gives a size that the module returns as a tensor."""
+    return torch.tensor(leaf) if isinstance(leaf, int | float) else leaf
 
 
 def _copies(tree: Any) -> Any:

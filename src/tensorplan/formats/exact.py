@@ -42,7 +42,7 @@ def exact_spec(node: Node, dialect: Dialect) -> Op | None:
         found = of_microsoft(Native(node), spec)
     elif dialect.name == "tflite":
         tensors = filter(None, (*node.inputs, *node.outputs))
-        if any(tensor.quantization for tensor in tensors):  # which alone made it a stand-in
+        if any(tensor.quantization for tensor in tensors):  # on real numbers, the spec is exact
             spec = replace(spec, is_stand_in=False)
         found = _of_tflite(Native(node), spec)
     return found or (spec if spec.is_exact else None)

@@ -9,28 +9,33 @@ from tensorplan.records import Record
 
 CONFIG, GENAI_CONFIG = "config.json", "genai_config.json"
 GGUF = ".gguf"
-_LATER_GGUF = re.compile(r"mmproj|imatrix|-(?!00001)\d{5}-of-\d{5}\.gguf$")  # which no one opens
-_SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
+# Projectors, importance matrices, and shards after the first.
+_AUXILIARY_GGUF = re.compile(r"mmproj|(^|\.)imatrix[^-]*\.gguf$|-(?!00001)\d{5}-of-\d{5}\.gguf$")
+_MODEL_FILE = re.compile(r"[^.].*\.(onnx|onnxtxt|tflite|pb|pbtxt|pt2|gguf)", re.IGNORECASE)
+SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
 _OPTIMUM = ("decoder_model_merged.onnx", "decoder_with_past_model.onnx", "model.onnx")
 _CHECKPOINTS = (".safetensors", ".bin", ".pt", ".pth")
 
 
+def is_model_file(name: str) -> bool:
+    """By its ending. Hidden files, which macOS leaves beside others, are none."""
+    return bool(_MODEL_FILE.fullmatch(name))
+
+
 def entry_of(names: Collection[str], *, has_exports: bool) -> str | None:
-    """Picks the file that stands for a folder. `has_exports`: it holds model files at any depth.
+    """Picks the file that stands for a folder. `has_exports`: it holds model files.
 
     A `config.json` beside an export describes that export, unless PyTorch's weights are there too.
     """
-    if found := next((name for name in (*_SAVED_MODELS, GENAI_CONFIG) if name in names), None):
+    if found := next((name for name in (*SAVED_MODELS, GENAI_CONFIG) if name in names), None):
         return found
     has_weights = any(name.endswith(_CHECKPOINTS) for name in names)
     if CONFIG in names and (has_weights or not has_exports):
         return CONFIG
-    ggufs = [name for name in names if name.endswith(GGUF) and not _LATER_GGUF.search(name)]
-    if len(ggufs) == 1:
-        return ggufs[0]
-    if CONFIG not in names:
-        return None
-    return next((name for name in _OPTIMUM if name in names), None)
+    if CONFIG in names and (found := next((name for name in _OPTIMUM if name in names), None)):
+        return found
+    models = [name for name in names if is_model_file(name) and not _AUXILIARY_GGUF.search(name)]
+    return models[0] if len(models) == 1 and models[0].lower().endswith(GGUF) else None
 
 
 def genai_decoder(path: Path) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tensorplan.formats.folders import SAVED_MODELS
 from tensorplan.ir import Data, Model
 
 
@@ -21,7 +22,7 @@ def bytes_on_disk(model: Model) -> int | None:
     """None for a model that came from no file, or whose files have gone since."""
     if model.path is None:
         return None
-    own = model.path.parent.rglob("*") if model.path.stem == "saved_model" else [model.path]
+    own = model.path.parent.rglob("*") if model.path.name in SAVED_MODELS else [model.path]
     files = {*own, *filter(None, {data.outside_path for data in outside_constants(model)})}
     with suppress(OSError):
         return sum(file.stat().st_size for file in files if not file.is_dir())

@@ -6,8 +6,15 @@ from pathlib import Path
 
 from tensorplan.errors import ModelError, UsageError, blaming, needing, no_such
 from tensorplan.files import map_file
-from tensorplan.formats.folders import CONFIG, GENAI_CONFIG, GGUF, entry_of, genai_decoder
-from tensorplan.formats.location import Location
+from tensorplan.formats.folders import (
+    CONFIG,
+    GENAI_CONFIG,
+    GGUF,
+    entry_of,
+    genai_decoder,
+    is_model_file,
+)
+from tensorplan.formats.location import Location, choose_one
 from tensorplan.formats.mistakes import refuse_known_mistakes
 from tensorplan.ir import Dialect, Model
 
@@ -26,6 +33,8 @@ _DIALECTS = ("onnx", "tflite", "tensorflow")  # whose packages have a `LATEST`
 def load(address: str, signature: str | None = None) -> Model:
     with blaming(address):
         location = _model_file(Location.of(address))
+        if signature and (location.path.name == CONFIG or location.path.suffix.lower() == GGUF):
+            raise UsageError("a checkpoint has no signatures")
         if location.path.name == CONFIG:
             from tensorplan.formats.pytorch.checkpoint import read_checkpoint
 
@@ -71,9 +80,11 @@ def _model_file(location: Location) -> Location:
 
 def _entry_in(folder: Path) -> Path:
     files = sorted(folder.iterdir())
-    exports = [path for path in files if path.suffix.lower() in (*_PACKAGES, GGUF)]
+    exports = [path for path in files if is_model_file(path.name)]
     if name := entry_of([path.name for path in files], has_exports=bool(exports)):
         return folder / name
+    if exports[1:]:
+        raise choose_one([path.name for path in exports])
     inside = [path.parent for path in sorted(folder.glob("*/saved_model.pb*"))] + exports
     hint = f"; did you mean '{inside[0].name}' inside it?" if inside else ""
     raise ModelError(
@@ -86,5 +97,7 @@ def _package_for(path: Path) -> str:
     package = _PACKAGES.get(path.suffix.lower())
     refuse_known_mistakes(map_file(path), is_named_pt2=package == "pytorch")
     if package is None:
-        raise ModelError(f"cannot tell the format: the name must end in {', '.join(_PACKAGES)}")
+        raise ModelError(
+            f"cannot tell the format: the name must end in {', '.join([*_PACKAGES, GGUF])}"
+        )
     return package

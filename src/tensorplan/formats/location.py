@@ -6,7 +6,7 @@ import io
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TYPE_CHECKING, BinaryIO
@@ -14,13 +14,12 @@ from urllib.parse import quote
 
 from tensorplan.errors import ModelError, TensorplanError, UsageError
 from tensorplan.files import ModelFiles
-from tensorplan.formats.folders import GGUF, entry_of
+from tensorplan.formats.folders import GGUF, entry_of, is_model_file
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _HUB_ADDRESS = re.compile(r"hf://|https?://")
-_MODEL_FILE = re.compile(r"\.(onnx|onnxtxt|tflite|pb|pbtxt|pt2|gguf)$", re.IGNORECASE)
 _MAX_MODELS_SHOWN = 30
 _RANGE_BYTES = 1 << 20  # that one request fetches of a file on the Hub
 
@@ -55,13 +54,41 @@ class HubFile:
         return Path(found)
 
     def repository_files(self) -> list[str]:
+        """Without a network, those that are in the cache."""
         from huggingface_hub import list_repo_files
 
-        with _asking_the_hub(f"list {self.repo}"):
-            return list_repo_files(self.repo, revision=self.revision, repo_type=self.kind)
+        try:
+            with _asking_the_hub(f"list {self.repo}"):
+                return list_repo_files(self.repo, revision=self.revision, repo_type=self.kind)
+        except TensorplanError:
+            if not (snapshot := self._cached_snapshot()):
+                raise
+            files = (path for path in snapshot.rglob("*") if path.is_file())
+            return [path.relative_to(snapshot).as_posix() for path in files]
+
+    def _cached_snapshot(self) -> Path | None:
+        from huggingface_hub import snapshot_download
+
+        with suppress(OSError):
+            return Path(
+                snapshot_download(
+                    self.repo, revision=self.revision, repo_type=self.kind, local_files_only=True
+                )
+            )
+        return None
 
     def read_range(self, start: int, length: int) -> tuple[bytes, int]:
-        """Some of its bytes, and its size."""
+        """Some of its bytes, and its size. Without a network, the cache serves."""
+        try:
+            return self._fetch_range(start, length)
+        except TensorplanError:
+            if not ((snapshot := self._cached_snapshot()) and (snapshot / self.file).is_file()):
+                raise
+            with (snapshot / self.file).open("rb") as file:
+                file.seek(start)
+                return file.read(length), file.seek(0, os.SEEK_END)
+
+    def _fetch_range(self, start: int, length: int) -> tuple[bytes, int]:
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import (  # type: ignore[attr-defined]
             build_hf_headers,
@@ -85,13 +112,13 @@ class HubFile:
         files = self.repository_files()
         folder = PurePosixPath(self.file)
         inside = [path for path in map(PurePosixPath, files) if path.is_relative_to(folder)]
-        exports = [path for path in inside if _MODEL_FILE.search(path.name)]
+        exports = [path for path in inside if is_model_file(path.name)]
         own = [path.name for path in inside if path.parent == folder]
         if name := entry_of(own, has_exports=bool(exports)):
             return replace(self, file=str(folder / name))
         kind = "" if self.kind == "model" else f"{self.kind}s/"
         revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
-        raise _choose_one([f"hf://{kind}{self.repo}{revision}/{path}" for path in exports])
+        raise choose_one([f"hf://{kind}{self.repo}{revision}/{path}" for path in exports])
 
 
 class _HubStream(io.RawIOBase):
@@ -139,13 +166,15 @@ def _asking_the_hub(action: str) -> Iterator[None]:
         raise TensorplanError(f"cannot {action}: {' '.join(str(error).split())}") from error
 
 
-def _choose_one(models: Sequence[str]) -> UsageError:
+def choose_one(models: Sequence[str]) -> UsageError:
     if not models:
         return UsageError(
-            "there is no ONNX, TFLite, TensorFlow or .pt2 model here, and no config.json"
+            "there is no ONNX, TFLite, TensorFlow, GGUF or .pt2 model here, and no config.json"
         )
-    more = [f"and {len(models) - _MAX_MODELS_SHOWN} more"] * (len(models) > _MAX_MODELS_SHOWN)
-    return UsageError("\n  ".join(["name one of its models:", *models[:_MAX_MODELS_SHOWN], *more]))
+    lines = ["name one of its models:", *models[:_MAX_MODELS_SHOWN]]
+    if len(models) > _MAX_MODELS_SHOWN:
+        lines.append(f"and {len(models) - _MAX_MODELS_SHOWN} more")
+    return UsageError("\n  ".join(lines))
 
 
 @dataclass(frozen=True)
@@ -159,7 +188,7 @@ class Location:
         if not _HUB_ADDRESS.match(address):
             return cls(Path(address).expanduser().absolute())
         hub = HubFile.of(address)
-        if not PurePosixPath(hub.file).suffix[1:].isalnum():  # `int4-3.5-mini` is a folder
+        if not re.search(r"\.[A-Za-z]\w*$", hub.file):  # `qwen2.5` and `3.5-mini` are folders
             hub = hub.entry()
         if hub.file.lower().endswith(GGUF):  # of which only the header is read, by `open`
             return cls(Path(hub.file), hub)

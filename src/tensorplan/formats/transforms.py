@@ -30,8 +30,6 @@ def as_part(model: Model) -> Model:
         from tensorplan.formats.tflite import parts
 
         return parts.as_part(model)
-    called = {graph.name for graph in model.graph.walk() if graph.is_function}
-    functions = [function for function in model.functions if function.name in called]
     # A GraphDef's source would bring back the nodes that were cut off.
     source = model.graph.source if model.dialect.name == "onnx" else None
-    return replace(model, graph=replace(model.graph, source=source), functions=functions)
+    return model.with_graph(replace(model.graph, source=source))

@@ -203,7 +203,7 @@ def _state_shape(state: Value) -> Shape:
     """Its open axes are the batch, the length and the width, in that order."""
     dims = _dims(state)
     has_fixed_batch = dims[0] == 1
-    sizes = iter([BATCH, PAST][has_fixed_batch:])
+    sizes = iter([PAST] if has_fixed_batch else [BATCH, PAST])
     return tuple(dim if isinstance(dim, int) else next(sizes, _OPEN_WIDTH) for dim in dims)
 
 

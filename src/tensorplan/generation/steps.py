@@ -56,7 +56,9 @@ class Shard:
 
     def _sides(self, projection: Projection) -> tuple[float, float]:
         """The depth and the columns of a projection on one GPU."""
-        by_rows, by_columns = (self._gpus ** (projection.split == s) for s in ("rows", "columns"))
+        by_rows, by_columns = (
+            self._gpus if projection.split == s else 1 for s in ("rows", "columns")
+        )
         return projection.depth / by_rows, projection.columns / by_columns
 
     def launches(self, step: Step) -> Iterator[tuple[Launch, int]]:

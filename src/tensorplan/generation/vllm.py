@@ -109,6 +109,8 @@ def _refusals(
     method, cache = subject.storage and subject.storage.method, decoder.cache
     if server.device.backend not in (None, "cuda", "rocm") or capability < _TURING:
         yield f"vLLM does not run on {server.device.name}"
+    if _dtype(server) not in (DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32):
+        yield f"vLLM does not compute in {_dtype(server).value}"
     if (hub := checkpoint.location.hub) and PurePosixPath(hub.file).parent.name:
         yield "vLLM takes no folder inside a repository; download it"
     if method in _NOT_LOADED and not subject.quantized_to:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -111,6 +111,14 @@ class Node:
             values += body.captures
         return values
 
+    def with_bodies(self) -> Sequence[Node]:
+        """This node, and every node of the subgraphs and functions that it reaches."""
+        if not self.bodies:
+            return (self,)
+        return self, *(
+            node for body in self.bodies for graph in body.walk() for node in graph.nodes
+        )
+
     def replace_input(self, old: Value, new: Value) -> None:
         self.inputs = [new if value is old else value for value in self.inputs]
 
@@ -132,12 +140,19 @@ class Graph:
     is_function: bool = False  # shared by its callers, where a subgraph belongs to its node
     is_pruned: bool = False  # a node runs only if an output or an effect needs it
     source: object = None
+    namespace: tuple[
+        str, ...
+    ] = ()  # which tells apart functions of one name: a domain, an overload
 
     def values(self) -> Iterator[Value]:
         """Every value that this graph defines, once."""
         yield from dict.fromkeys(self.inputs + self.initializers)
         for node in self.nodes:
             yield from filter(None, node.outputs)
+
+    def drop_unread_constants(self) -> None:
+        read = {*self.inputs, *self.outputs, *(x for node in self.nodes for x in node.reads())}
+        self.initializers = [value for value in self.initializers if value in read]
 
     def walk(self) -> Iterator[Graph]:
         """This graph, and every subgraph and function that it reaches, once each."""

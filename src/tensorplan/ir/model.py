@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -57,6 +57,12 @@ class Model:
     def graphs(self) -> Iterable[Graph]:
         """The main graph, every subgraph, and every function, called or not."""
         return {graph: None for root in (self.graph, *self.functions) for graph in root.walk()}
+
+    def with_graph(self, graph: Graph) -> Model:
+        """The model around another main graph, without the functions that this does not call."""
+        called = {(inner.namespace, inner.name) for inner in graph.walk() if inner.is_function}
+        functions = [f for f in self.functions if (f.namespace, f.name) in called]
+        return replace(self, graph=graph, functions=functions)
 
     def __repr__(self) -> str:
         return f"<{self.dialect.name} model {self.origin!r}, {len(self.graph.nodes)} nodes>"

@@ -36,4 +36,4 @@ def read_tensor(record: Record) -> Fact:
         return size
 
     shape = tuple(map(dim, record.items("shape", object))) if "shape" in record else None
-    return Fact(DType(name), shape)
+    return Fact(DType(name), shape, parts=tuple(map(read_tensor, record.tables("items"))))

@@ -82,7 +82,7 @@ def _out_of_range(
 ) -> IndexError:
     """Kernels only say that there is a bad index. This finds the first."""
     sizes = np.array(shape[batch_dims : batch_dims + indices.shape[-1]])
-    is_bad = (indices >= sizes) | (indices < -sizes * wraps)
+    is_bad = (indices >= sizes) | (indices < (-sizes if wraps else 0))
     *row, column = position = [int(i) for i in np.unravel_index(is_bad.argmax(), is_bad.shape)]
     return IndexError(
         f"indices{position} = {indices[*row, column]} is out of range "

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numba import njit, types
 
+from tensorplan.jit import cached_njit
 from tensorplan.kernels.layout import HEADER_NUMBERS
 from tensorplan.kernels.memory import ADDRESS, copy, past, prefetch, read, scratch
 
@@ -31,8 +32,7 @@ def compiled(function: _Function) -> _Function:
 
 def exported(function: _Function, *parameters: Any) -> _Function:
     """The compiled function itself: Numba's dispatcher would take longer than a small gather."""
-    dispatcher = njit(function, error_model="numpy", nogil=True, cache=True)
-    return cast(_Function, dispatcher.compile(types.boolean(*parameters)))
+    return cast(_Function, cached_njit(function).compile(types.boolean(*parameters)))
 
 
 @compiled

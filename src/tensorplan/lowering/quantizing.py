@@ -11,7 +11,7 @@ from tensorplan.ops.conv import Conv, ConvTranspose
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.movement import Transpose
 
-_CLAMPS = ("relu", "relu6", "clip")  # which a quantized range does for nothing
+_CLAMPS = ("relu", "relu6", "clip")  # free, since quantizing clamps to its range anyway
 CONVERSIONS = ("quantize", "dequantize")
 _BIAS = 2  # among a product's operands
 

@@ -61,7 +61,7 @@ def _steps(word: str) -> Iterator[KernelPattern]:
     for term in formulas.longest_path(named[word[1:]]):
         kind = kind_of(term.spec)
         has_number = kind != "pow" and any(map(formulas.is_number, term.operands))
-        yield KernelPattern((kind,), ("scalar",) * has_number)
+        yield KernelPattern((kind,), ("scalar",) if has_number else ())
 
 
 def _formulas() -> dict[str, Term]:

@@ -18,4 +18,5 @@ class LabelLoss(Op):
 
     def work(self, operands: Facts, outputs: Facts) -> Work:
         scores, labels = operands
-        return Work(scores.size * SOFTMAX_WEIGHT * self.normalizes + 2 * labels.size)
+        softmax = scores.size * SOFTMAX_WEIGHT if self.normalizes else 0
+        return Work(softmax + 2 * labels.size)

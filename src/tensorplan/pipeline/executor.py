@@ -61,7 +61,7 @@ class Executor(Iterator[Any]):
 
         A source that ends soon after `interrupt` is set is waited for, however long that takes.
         """
-        self._crew = _Crew(iter(source), plan, teams, depth, size, drop_remainder, interrupt)
+        self._crew = _WorkerPool(iter(source), plan, teams, depth, size, drop_remainder, interrupt)
         self._close = weakref.finalize(self, self._crew.close)
 
     def __next__(self) -> Any:
@@ -88,7 +88,7 @@ class Executor(Iterator[Any]):
         self.close()
 
 
-class _Crew:
+class _WorkerPool:
     """The threads and all that they share. A thread holds no state, so another can take over."""
 
     def __init__(

@@ -25,7 +25,7 @@ from tensorplan.pipeline.tracing import (
     DependsOnDataError,
     Step,
     Trace,
-    Traced,
+    TracedValue,
     failure,
     size_bytes,
 )
@@ -102,7 +102,7 @@ class _Program:
         return [registers.get(tensor.register, tensor.array) for tensor in self._results]
 
 
-def _instructions(steps: Sequence[Step], results: Sequence[Traced]) -> Iterator[_Instruction]:
+def _instructions(steps: Sequence[Step], results: Sequence[TracedValue]) -> Iterator[_Instruction]:
     """The last first. A chain of ops that each overwrite the one before shares one destination."""
     reads = [*results, *(tensor for step in steps for tensor in step.operands)]
     readers = Counter(tensor.register for tensor in reads)
@@ -167,7 +167,7 @@ class Function:
         with np.errstate(all="ignore"):
             if program := self._program(block):
                 return program(block)
-            element = [Traced.of(component[0, ...]) for component in block]
+            element = [TracedValue.of(component[0, ...]) for component in block]
             return tuple(t.array[None].copy() for t in Trace().chain(self.bodies, element))
 
     def over(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Block]]:

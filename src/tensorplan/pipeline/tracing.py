@@ -37,7 +37,7 @@ class Body(NamedTuple):
     captured: Arrays
 
 
-class Traced(NamedTuple):
+class TracedValue(NamedTuple):
     """A constant, or with a `register` something that varies from element to element."""
 
     fact: Fact
@@ -45,15 +45,15 @@ class Traced(NamedTuple):
     register: int | None = None
 
     @classmethod
-    def of(cls, array: Array) -> Traced:
+    def of(cls, array: Array) -> TracedValue:
         return cls(Fact.of_array(array), array)
 
 
 class Step(NamedTuple):
     stage: Node
     node: Node
-    operands: Sequence[Traced]
-    results: Sequence[Traced]
+    operands: Sequence[TracedValue]
+    results: Sequence[TracedValue]
 
     @property
     def facts(self) -> Facts:
@@ -77,18 +77,22 @@ class Trace:
         self.steps: list[Step] = []
         self.varying: list[Fact] = []  # by register
 
-    def variable(self, fact: Fact) -> Traced:
+    def variable(self, fact: Fact) -> TracedValue:
         self.varying.append(fact.typed())
-        return Traced(fact.typed(), register=len(self.varying) - 1)
+        return TracedValue(fact.typed(), register=len(self.varying) - 1)
 
-    def chain(self, bodies: Iterable[Body], element: Sequence[Traced]) -> Sequence[Traced]:
+    def chain(
+        self, bodies: Iterable[Body], element: Sequence[TracedValue]
+    ) -> Sequence[TracedValue]:
         for stage, captured in bodies:
-            element = self.graph(stage, stage.bodies[0], [*element, *map(Traced.of, captured)])
+            element = self.graph(stage, stage.bodies[0], [*element, *map(TracedValue.of, captured)])
         return element
 
-    def graph(self, stage: Node, graph: Graph, arguments: Sequence[Traced]) -> list[Traced]:
-        tensors: dict[Value | None, Traced] = {None: Traced(ABSENT)}
-        tensors |= {v: Traced.of(v.data.array()) for v in graph.initializers if v.data}
+    def graph(
+        self, stage: Node, graph: Graph, arguments: Sequence[TracedValue]
+    ) -> list[TracedValue]:
+        tensors: dict[Value | None, TracedValue] = {None: TracedValue(ABSENT)}
+        tensors |= {v: TracedValue.of(v.data.array()) for v in graph.initializers if v.data}
         tensors |= zip(graph.inputs, arguments, strict=True)
         for node in graph.nodes:
             try:
@@ -98,22 +102,24 @@ class Trace:
             tensors |= (pair for pair in zip(node.outputs, results, strict=False) if pair[0])
         return [tensors[value] for value in graph.outputs]
 
-    def _node(self, stage: Node, node: Node, inputs: list[Traced]) -> Sequence[Traced]:
+    def _node(self, stage: Node, node: Node, inputs: list[TracedValue]) -> Sequence[TracedValue]:
         spec = node.spec
         if isinstance(spec, Identity):
             return inputs
         if isinstance(spec, Constant) and spec.tensor:
-            return [Traced(spec.tensor.fact, spec.tensor.array())]
+            return [TracedValue(spec.tensor.fact, spec.tensor.array())]
         if isinstance(spec, Control):
             side = _side(spec, inputs[0]) if isinstance(spec, Branch) else 0
             arguments = [inputs[i] for i in spec.ports[side].parameters if i is not None]
             return self.graph(stage, node.bodies[side], arguments)
         outputs, operands = apply(spec, [tensor.fact for tensor in inputs]), _wired(node, inputs)
         if isinstance(spec, Measure):
-            return [Traced.of(array) for fact in outputs if (array := fact.array()) is not None]
+            return [
+                TracedValue.of(array) for fact in outputs if (array := fact.array()) is not None
+            ]
         if all(tensor.register is None for tensor in operands):
             arrays = operations.compute(spec, [tensor.array for tensor in operands], outputs)
-            return list(map(Traced.of, arrays))
+            return list(map(TracedValue.of, arrays))
         if not all(fact.is_static for fact in outputs):
             raise DependsOnDataError
         facts, results = [tensor.fact for tensor in operands], list(map(self.variable, outputs))
@@ -123,25 +129,25 @@ class Trace:
         return results
 
 
-def _side(spec: Branch, choice: Traced) -> int:
+def _side(spec: Branch, choice: TracedValue) -> int:
     taken = None if choice.register is not None else spec.taken(Fact.of_array(choice.array))
     if taken is None:
         raise DependsOnDataError
     return taken
 
 
-def _wired(node: Node, inputs: list[Traced]) -> list[Traced]:
-    def operand(source: int | Fact | None) -> Traced:
+def _wired(node: Node, inputs: list[TracedValue]) -> list[TracedValue]:
+    def operand(source: int | Fact | None) -> TracedValue:
         if isinstance(source, Fact):
-            return Traced(source, LEFT_OUT if (array := source.array()) is None else array)
-        return Traced(ABSENT) if source is None else inputs[source]
+            return TracedValue(source, LEFT_OUT if (array := source.array()) is None else array)
+        return TracedValue(ABSENT) if source is None else inputs[source]
 
     spec = node.spec
     operands = inputs if spec.wiring is None else list(map(operand, spec.wiring))
-    return operands + [Traced(ABSENT)] * ((spec.arity or 0) - len(operands))
+    return operands + [TracedValue(ABSENT)] * ((spec.arity or 0) - len(operands))
 
 
-def _spread(tensor: Traced, result: Fact, spec: Op) -> Traced:
+def _spread(tensor: TracedValue, result: Fact, spec: Op) -> TracedValue:
     """NumPy would broadcast a constant for each channel three elements at a time.
 
     It has vector loops for a scalar operand too, except in `minimum` and `maximum`.

@@ -1,8 +1,8 @@
-"""Pieces as standalone models, and standalone models joined into one again."""
+"""A standalone model for each piece of a plan."""
 
 from collections.abc import Iterator, Mapping
 
-from tensorplan.editing.parts import detached, with_graph
+from tensorplan.editing.parts import detached
 from tensorplan.inference import Inference
 from tensorplan.ir import ArrayData, Cloner, DType, Fact, Graph, Model, Node, Value
 from tensorplan.lowering.splitting.weights import SettledValues
@@ -13,7 +13,11 @@ from tensorplan.plans.schema import piece_names
 
 def piece_models(plan: Plan) -> Iterator[Model]:
     """Each holds its own nodes and the weights that they read, and declares its borders' types."""
-    if plan.race and not plan.is_offloaded and _is_whole(plan.pieces[0], plan.loaded.model.graph):
+    if (
+        plan.race.rounds
+        and not plan.is_offloaded
+        and _is_whole(plan.pieces[0], plan.loaded.model.graph)
+    ):
         # This is the model that won the race. With sizes written in, an engine fuses it otherwise.
         return iter([plan.loaded.model])
     extractor = Extractor(plan.loaded, plan.timed, plan.weights)
@@ -86,7 +90,7 @@ class Extractor:
                     fact = value.declared or fact.with_unknown_dims()
                 twin.declared = value.declared if fact.dtype is DType.UNKNOWN else fact
         originals = {cloner.nodes[node]: self._in_file(node) for node in part.nodes}
-        return with_graph(whole, graph, whole.functions), originals
+        return whole.with_graph(graph), originals
 
     def _in_file(self, node: Node) -> Node:
         return node if node in self._position else node.origins[0]

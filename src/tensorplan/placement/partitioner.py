@@ -154,7 +154,7 @@ def plan_for(model: Model, pins: Pins, options: PartitionOptions) -> Plan:
 
 
 def _check_ram_is_known(plan: Plan) -> None:
-    """An arena with gaps is a lower bound, which can break a limit but cannot keep one."""
+    """Raises an error if the arena's size is only a lower bound, and that is within the limit."""
     if (firmware := plan.firmware) is None:
         raise UsageError(f"{option('max_ram')} cannot be checked: {plan.firmware_failure}")
     if firmware.uncounted and not firmware.is_too_large:

@@ -115,7 +115,8 @@ def _with_rewrites(builder: ProblemBuilder, place: Strategy, plain: _Choice) -> 
     if not (fits := builder.fits()):
         return plain
     choice = _choose(builder, place, fits)
-    # `best` leaves a node alone where its rewrite does not pay. `all` has to be told, op by op.
+    # `best` leaves a node alone where its rewrite does not pay. `all` ignores cost, so
+    # each op's rewrites are dropped in turn, to see whether the plan gets faster.
     optional = [cluster for cluster in fits if not builder.needs_delegate(cluster)]
     for op in sorted({builder.nodes[c][0].op for c in optional}) if place is all_supported else ():
         others = {s: fit for s, fit in choice.fits.items() if builder.nodes[s][0].op != op}

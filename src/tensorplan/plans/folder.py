@@ -10,7 +10,8 @@ from typing import Any
 
 from tensorplan import formats
 from tensorplan.errors import TensorplanError, UsageError, holding_warnings
-from tensorplan.files import Chunk, holds, locked, write_atomically
+from tensorplan.files import Chunk, holds, locked, same_file, write_atomically
+from tensorplan.formats.folders import CONFIG, GENAI_CONFIG
 from tensorplan.formats.footprint import outside_constants
 from tensorplan.ir import Model
 from tensorplan.preprocessing.stored import Preprocessing, encoded
@@ -26,7 +27,9 @@ def plan_file_at(path: Path) -> Path | None:
     """Where the plan is, if `path` names a plan and not a model."""
     if (path / PLAN_FILE).exists() or any(path.glob("piece-*")):
         return path / PLAN_FILE
-    return path if path.suffix.lower() == ".json" else None
+    return (
+        path if path.suffix.lower() == ".json" and path.name not in (CONFIG, GENAI_CONFIG) else None
+    )
 
 
 def write_folder(
@@ -140,6 +143,6 @@ def _named_files(folder: Path, source: Path) -> set[Path]:
         ) from error
     paths = {folder / name for name in names if name.startswith("piece-") and "\0" not in name}
     paths = {path for path in paths if path.parent == folder}
-    if source.expanduser().resolve() in (path.resolve() for path in (folder, *paths)):
+    if any(same_file(source, path) for path in (folder, *paths)):
         raise UsageError("the model is a piece of the plan in this folder; choose another folder")
     return paths

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorplan.cost.host import processor_name
+from tensorplan.cost.host import is_this_processor
 from tensorplan.cpus import usable_cpus
 from tensorplan.engines.base import Executable, Handover, InexactInputError, RunError, Tensors
 from tensorplan.engines.chains import Chain
@@ -101,7 +101,7 @@ def open_plan(plan: StoredPlan, asked: EngineConfig) -> PlanRunner:
 
 
 def _warn_if_unsure(plan: StoredPlan) -> None:
-    if plan.processor and plan.processor != processor_name():
+    if plan.processor and not is_this_processor(plan.processor):
         warn(
             f"this plan was tuned on another processor ({plan.processor}); "
             "its speed and its error may differ here"

@@ -55,7 +55,7 @@ def timed(runner: PlanRunner, feeds: Tensors, runs: int) -> Timed:
     """More than one run is timed only after a first, which warms the engines up."""
     times, handed = [], []
     outputs: Tensors | None = None
-    for _ in range(runs + (runs > 1)):
+    for _ in range(runs + 1 if runs > 1 else runs):  # with one to warm up
         start_ns = perf_counter_ns()
         results = runner(feeds)
         times.append((perf_counter_ns() - start_ns, *runner.piece_ns))

@@ -53,9 +53,14 @@ def read_examples(path: Path, processor: Processor) -> list[Example]:
     if others := [file for file in files if file.suffix.lower() not in own]:
         more = f" and {len(others) - 1} more" if others[1:] else ""
         warn(f"{others[0]}{more}: left out, as the model takes {processor.kind}")
-    if isinstance(processor, TextProcessor):
-        return [example for file in taken for example in read_examples(file, processor)]
-    return [Example(file, None if file.parent == path else file.parent.name) for file in taken]
+    labels = {file: None if file.parent == path else file.parent.name for file in taken}
+    if not isinstance(processor, TextProcessor):
+        return [Example(file, label) for file, label in labels.items()]
+    return [
+        Example(item, label if own_label is None else own_label)
+        for file, label in labels.items()
+        for item, own_label in read_examples(file, processor)
+    ]
 
 
 def _is_content(relative: Path) -> bool:
@@ -68,9 +73,12 @@ def class_numbers(examples: Sequence[Example], names: Sequence[str]) -> list[int
     """A label is a class's name or number. ImageNet's names list synonyms, and any will do."""
     numbers = {_plain(word): at for at, name in enumerate(names) for word in name.split(",")}
     numbers |= {_plain(name): at for at, name in enumerate(names)}
+    keys = [_plain(str(label)).removesuffix(".0") for _, label in examples]
+    # Classes may be named 1 to 5. A number that is no name shows that all numbers count from 0.
+    if any(key.isdecimal() and key not in numbers for key in keys):
+        numbers = {name: at for name, at in numbers.items() if not name.isdecimal()}
     found = []
-    for item, label in examples:
-        key = _plain(str(label)).removesuffix(".0")
+    for (item, label), key in zip(examples, keys, strict=True):
         is_number = key.isdecimal() and (int(key) < len(names) or not names)
         if label is None or not (key in numbers or is_number):
             known = f"; its classes are {', '.join(names):.200}" if names else "; give numbers"

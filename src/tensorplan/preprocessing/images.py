@@ -113,6 +113,9 @@ def _opened(item: object) -> Any:
         raise UsageError(f"this is no image of a known format ({', '.join(_FORMATS)})") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UsageError(f"this image cannot be read: {error}") from error
-    if image.mode.startswith("I;16"):  # which Pillow would clip at 255
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode[0] in "IF":  # which Pillow would clip at 255
+        pixels = np.asarray(image)
+        if image.mode == "F" or pixels.min() < 0 or pixels.max() >= 2**16:
+            raise UsageError("its pixels have 32 bits, and so no known range; save it with 8 or 16")
+        return Image.fromarray((pixels >> 8).astype(np.uint8))
     return image.convert("RGBA") if image.mode == "P" else image

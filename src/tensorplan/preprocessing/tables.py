@@ -16,10 +16,11 @@ SUFFIXES = (".txt", ".text", ".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json
 # Of two that a file has, the one that is listed first is the first of a pair.
 _TEXT_COLUMNS = (
     *("query", "question", "premise", "anchor", "sentence1", "text1", "texta", "text", "sentence"),
+    *("review", "utterance"),
     *("passage", "document", "doc", "context", "answer", "hypothesis", "positive"),
     *("sentence2", "text2", "textb", "textpair"),
 )
-_LABEL_COLUMNS = ("label", "labels", "class", "target")
+_LABEL_COLUMNS = ("label", "labels", "class", "target", "sentiment", "intent", "category")
 _MOST_TITLE_ROWS = 10
 OTHER_TABLES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".arrow", ".feather")
 _LONGEST_CELL = 2**31 - 1
@@ -36,15 +37,16 @@ def read_texts(path: Path, *, takes_pairs: bool) -> list[Example]:
     text = read_text(path).removesuffix("\x1a")
     if "\0" in text:
         raise UsageError("this is not UTF-8 text; save it as UTF-8")
+    most_texts = 2 if takes_pairs else 1
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return list(_from_json(text))
+        return list(_from_json(text, most_texts))
     lines = [line for line in map(str.strip, text.split("\n")) if line]
     if suffix in (".csv", ".tsv", ".tab") or (takes_pairs and all("\t" in line for line in lines)):
-        return _from_table(_rows(text))
+        return _from_table(_rows(text), most_texts)
     return [Example(line) for line in lines]
 
 
-def _from_json(text: str) -> Iterator[Example]:
+def _from_json(text: str, most_texts: int) -> Iterator[Example]:
     """One value on each line, or one list of them."""
     decoder, gap, values = json.JSONDecoder(), re.compile(r"[\s\ufeff]*"), list[object]()
     at = gap.match(text).end()  # type: ignore[union-attr]
@@ -62,7 +64,10 @@ def _from_json(text: str) -> Iterator[Example]:
         if isinstance(value, Mapping):
             cells = list(value.values())
             texts, place = _columns(list(value)) or _only_text(cells)
-            value, label = [cells[at] for at in texts], None if place is None else cells[place]
+            value, label = (
+                [cells[at] for at in texts[:most_texts]],
+                None if place is None else cells[place],
+            )
         match value:
             case str(text) | [str(text)]:
                 yield Example(text, label)
@@ -113,23 +118,47 @@ def _rows(text: str) -> list[tuple[int, list[str]]]:
     def regularity(rows: list[tuple[int, list[str]]]) -> tuple[bool, float]:
         widths = [len(cells) for _, cells in rows] or [1]
         usual = max(set(widths), key=widths.count)
-        header = next((c for _, c in rows[:_MOST_TITLE_ROWS] if _columns(c)), None)
         share = widths.count(usual) / len(widths)
-        return header is not None, share if usual > 1 else 0.75
+        return _header_at([cells for _, cells in rows]) is not None, share if usual > 1 else 0.75
 
     return max(ways, key=regularity)
 
 
-def _from_table(rows: list[tuple[int, list[str]]]) -> list[Example]:
+def _header_at(rows: Sequence[list[str]]) -> int | None:
+    """The row that names the columns. Only a title, with fewer cells, may stand above it.
+
+    A row of data may hold such a name too, as a class that is called `question` or `positive`.
+    """
+    widest = 0
+    for at, cells in enumerate(rows[:_MOST_TITLE_ROWS]):
+        width = sum(map(bool, cells))
+        if (columns := _columns(cells)) and (width > widest or at == 0):
+            below = [row for row in rows[at + 1 :] if row != cells]
+            return None if _holds_classes(below, cells, columns[0][0]) else at
+        widest = max(widest, width)
+    return None
+
+
+def _holds_classes(rows: Sequence[list[str]], first: list[str], column: int) -> bool:
+    """Whether a column that `first` seems to name has single words, and another has the texts."""
+
+    def has_words(at: int) -> bool:
+        return any(" " in cells[at] for cells in rows if at < len(cells))
+
+    return not has_words(column) and any(" " in c and has_words(at) for at, c in enumerate(first))
+
+
+def _from_table(rows: list[tuple[int, list[str]]], most_texts: int) -> list[Example]:
     if not rows:
         return []
-    for start, (_, header) in enumerate(rows[:_MOST_TITLE_ROWS], 1):
-        if columns := _columns(header):
-            rows = [row for row in rows[start:] if row[1] != header]
-            break
+    start = _header_at([cells for _, cells in rows])
+    header = rows[start or 0][1]
+    if start is not None and (columns := _columns(header)):
+        rows = [row for row in rows[start:] if row[1] != header]
+        texts, label = columns[0][:most_texts], columns[1]
     else:
-        header, columns = rows[0][1], _guessed_columns([cells for _, cells in rows])
-    (texts, label), examples = columns, []
+        texts, label = _guessed_columns([cells for _, cells in rows])
+    examples = []
     for line, cells in rows:
         if any(cells[len(header) :]) or len(cells) <= max(texts):
             raise UsageError(

@@ -29,7 +29,7 @@ class Layer:
 
     @property
     def x(self) -> Value:
-        value = self.op.inputs[self.kind == "table"]
+        value = self.op.inputs[1 if self.kind == "table" else 0]
         assert value
         return value
 
@@ -63,7 +63,7 @@ class Layer:
         """Zeros if it has none."""
         if self.bias and self.bias.data:
             return self.bias.data.array().reshape(-1)
-        return np.zeros(self.weights().shape[self.kind == "matmul"], np.float32)
+        return np.zeros(self.weights().shape[1 if self.kind == "matmul" else 0], np.float32)
 
 
 def layers_of(graph: Graph) -> list[Layer]:

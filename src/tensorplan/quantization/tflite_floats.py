@@ -14,7 +14,6 @@ from tensorplan.ir import ArrayData, Cloner, Data, DType, Model, NativeOp, Op
 from tensorplan.ops.elementwise import Elementwise
 from tensorplan.ops.pool import Pool
 from tensorplan.ops.reduce import Reduce
-from tensorplan.quantization.integers.tflite_encoder import drop_unread_constants
 from tensorplan.rewrite import Match, Replacement, Rewriter, rewrite, rule
 from tensorplan.rewrite.rules import select
 
@@ -40,7 +39,7 @@ def with_plain_weights(model: Model) -> Model:
         else:
             kept.append(node)
     graph.nodes = kept
-    drop_unread_constants(graph)
+    graph.drop_unread_constants()
     return model
 
 

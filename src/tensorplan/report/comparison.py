@@ -119,6 +119,8 @@ def _verdict(report: Json) -> str:
         found += f" ({limit:.2g} is allowed)"
     elif report["agrees"] and error and not report["first_divergence"]:
         found += ", from rounding alone"
+    if lost := report["reference"]["unpaired_outputs"]:
+        found = f"it lacks {text.first_few(lost, _ROWS_SHOWN)}, and elsewhere {found}"
     return f"they {'agree' if report['agrees'] else 'do not agree'}; {found}"
 
 

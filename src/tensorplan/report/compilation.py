@@ -35,6 +35,9 @@ def compilation_page(origin: str, made: Export, verdict: Verdict) -> Group:
         ("Arena", arena if found["dims"] else text.size(found["arena_bytes"])),
         ("Files", ", ".join(found["files"])),
         *verdict_lines(verdict),
-        ("Try it", "cc example.c model.o -lm -o example"),
+        (
+            "Try it",
+            "there, with a compiler for that processor: cc example.c model.o -lm -o example",
+        ),
     ]
     return page([line(found["model"], "bold"), facts(rows)])

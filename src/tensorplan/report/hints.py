@@ -1,8 +1,7 @@
 """The `quantize` command that other reports suggest."""
 
-import shlex
-
 from tensorplan.analyses.quantized import is_quantized
+from tensorplan.errors import command_line
 from tensorplan.ir import Model
 from tensorplan.targets.catalog import TARGETS
 
@@ -13,4 +12,4 @@ def quantize_command(model: Model, target: str, *flags: str) -> str | None:
     if not listing or model.dialect.name not in listing.formats or is_quantized(model):
         return None
     words = ["tensorplan", "quantize", model.origin, "--for", target, "--inputs", "SAMPLES", *flags]
-    return shlex.join([*words, "-o", f"quantized{listing.suffix}"])
+    return command_line([*words, "-o", f"quantized{listing.suffix}"])

@@ -6,6 +6,8 @@ from html import escape
 from rich.console import Group, RenderableType
 from rich.table import Table
 
+from tensorplan.report.terminal import Verbatim
+
 
 def as_html(renderable: RenderableType) -> str:
     # Without these classes, Jupyter reads text between dollar signs as TeX.
@@ -17,8 +19,8 @@ def _html(renderable: RenderableType) -> str:
         return "".join(map(_html, renderable.renderables))
     if isinstance(renderable, Table):
         return _table(renderable)
-    text = str(renderable)
-    return f"<p>{escape(text)}</p>" if text else ""
+    text, tag = str(renderable), "pre" if isinstance(renderable, Verbatim) else "p"
+    return f"<{tag}>{escape(text)}</{tag}>" if text else ""
 
 
 def _table(table: Table) -> str:

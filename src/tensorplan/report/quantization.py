@@ -12,13 +12,13 @@ from tensorplan.errors import option
 from tensorplan.evaluation.metrics import ROUNDING
 from tensorplan.evaluation.samples import FEW
 from tensorplan.evaluation.scoring import score_fields
-from tensorplan.evaluation.verdict import Verdict, verdict_fields
+from tensorplan.evaluation.verdict import verdict_fields
 from tensorplan.ir import Model
 from tensorplan.report import text
 from tensorplan.report.documents import Json, as_json, document
 from tensorplan.report.scores import score_lines
+from tensorplan.report.search import check_lines, ending_notes, finite
 from tensorplan.report.terminal import clipped, facts, left_out, line, page, table
-from tensorplan.report.verdict import verdict_lines
 from tensorplan.targets.base import Port
 from tensorplan.targets.search import TargetResult
 
@@ -53,15 +53,11 @@ def quantized_layers(found: TargetResult) -> list[QuantizedLayer]:
             layer.op,
             mixture.get(layer) or scheme.widest_of(layer),
             wide[layer].reason if layer in wide else _NARROW,
-            _finite(wide[layer].error) if layer in wide else None,
+            finite(wide[layer].error) if layer in wide else None,
             costs[layer] / whole,
         )
         for layer in scheme.layers
     ]
-
-
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and isfinite(number) else None
 
 
 def quantization_document(original: Model, target: str, found: TargetResult) -> Json:
@@ -75,8 +71,8 @@ def quantization_document(original: Model, target: str, found: TargetResult) -> 
         file=None,
         bytes_before=board.original.file_bytes,
         bytes_after=None,
-        error=_finite(leader.error),
-        max_error=None if options.metric else _finite(options.max_error),
+        error=finite(leader.error),
+        max_error=None if options.metric else finite(options.max_error),
         keep=dict(options.keep),
         metrics=list(map(score_fields, leader.scores)),
         speedup=leader.speedup if is_timed else None,
@@ -118,10 +114,7 @@ def _headlines(report: Json) -> Iterator[tuple[str, str]]:
     if report["speedup"]:
         yield "Time", f"{report['speedup']:.2f} times as fast as the original, on this machine"
     yield from score_lines(report["metrics"])
-    kind = "held-out" if report["samples"]["given"] else "seeded"
-    on = text.plural(report["samples"]["held_out"], f"{kind} sample")
-    claim = "it keeps its targets" if report["keep"] else f"it is within the error on {on}"
-    yield from verdict_lines(Verdict(**report["check"]), claim)
+    yield from check_lines(report)
     for each in report["confirmations"]:
         yield each["by"], f"{each['status']}: {each['finding']}"
 
@@ -159,10 +152,7 @@ def _advice(report: Json) -> Iterator[str]:
     for each in report["confirmations"]:
         if each["status"] == "differs":
             yield f"The error that was asked for does not hold in {each['by']}."
-    if report["ending"] == "out of time":
-        yield f"The search ran out of time; more {option('seconds')} may narrow more layers."
-    if report["ending"] == "interrupted":
-        yield "The search was interrupted. This is the best that it had found."
+    yield from ending_notes(report)
 
 
 def shortfall(found: TargetResult) -> str:

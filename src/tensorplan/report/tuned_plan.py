@@ -1,7 +1,6 @@
 """The document of `tune`, which is also its plan's plan.json."""
 
 from dataclasses import dataclass, field
-from math import isfinite
 from typing import Any
 
 from tensorplan.cost.host import processor_name
@@ -16,6 +15,7 @@ from tensorplan.plans.trial import handovers_of
 from tensorplan.preprocessing.stored import Preprocessing
 from tensorplan.report.documents import Json, as_json, document
 from tensorplan.report.handovers import handover_fields
+from tensorplan.report.search import finite
 from tensorplan.tuning.candidates import Candidate
 from tensorplan.tuning.leaderboard import Leaderboard
 from tensorplan.tuning.search import SearchResult
@@ -54,7 +54,7 @@ class WideLayer:
 
 
 def tried_candidates(board: Leaderboard) -> list[TriedCandidate]:
-    timed = [c for c in board.candidates if c.speedup and _finite(c.error) is not None]
+    timed = [c for c in board.candidates if c.speedup and finite(c.error) is not None]
 
     def scores(c: Candidate) -> tuple[float, float, float]:
         """Lower is better. Rounding, and a hundredth of the size, make no difference."""
@@ -68,7 +68,7 @@ def tried_candidates(board: Leaderboard) -> list[TriedCandidate]:
     def admitted_at(c: Candidate) -> float | None:
         is_uninformed = c.is_lossy and board.judge.limit < min(c.bound or 0, board.judge.max_error)
         is_open = not (c.failure or c.rejection or is_uninformed or board.options.keep)
-        return _finite(c.bound) if is_open else None
+        return finite(c.bound) if is_open else None
 
     return [
         TriedCandidate(
@@ -76,7 +76,7 @@ def tried_candidates(board: Leaderboard) -> list[TriedCandidate]:
             config_fields(c.engine),
             c.precisions,
             c.speedup,
-            _finite(c.error),
+            finite(c.error),
             c.is_held_out,
             board.judge.is_within(c),
             c.file_bytes,
@@ -86,7 +86,7 @@ def tried_candidates(board: Leaderboard) -> list[TriedCandidate]:
             c.samples,
             admitted_at(c),
             c.rejection,
-            {s.metric: _finite(s.value) for s in reversed(c.scores) if s.target},
+            {s.metric: finite(s.value) for s in reversed(c.scores) if s.target},
         )
         for c in board.candidates
     ]
@@ -99,14 +99,10 @@ def wide_layers(result: SearchResult) -> list[WideLayer]:
     speed = mixer.base.speedup or 1
     shares = {layer: min(time * speed, 1) for layer, time in mixer.times.items()}
     found = [
-        WideLayer(layer.label, layer.op, reason, _finite(error), shares.get(layer))
+        WideLayer(layer.label, layer.op, reason, finite(error), shares.get(layer))
         for layer, reason, error in mixer.wide_layers(result.board.leader.mixture)
     ]
     return sorted(found, key=lambda layer: (-(layer.time_share or 0), -(layer.error or 0)))
-
-
-def _finite(number: float | None) -> float | None:
-    return number if number is not None and isfinite(number) else None
 
 
 def tuning_document(
@@ -130,8 +126,8 @@ def tuning_document(
         format=model.dialect.name,
         goal="tail" if board.options.is_for_tail else board.options.goal.value,
         speedup=leader.speedup,
-        error=_finite(leader.error),
-        max_error=None if board.options.metric else _finite(board.options.max_error),
+        error=finite(leader.error),
+        max_error=None if board.options.metric else finite(board.options.max_error),
         keep=dict(board.options.keep),
         metrics=list(map(score_fields, leader.scores)),
         error_limit=board.judge.limit,

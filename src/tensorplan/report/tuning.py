@@ -12,14 +12,13 @@ from tensorplan.errors import option
 from tensorplan.evaluation.bounds import share_bound
 from tensorplan.evaluation.metrics import ROUNDING
 from tensorplan.evaluation.samples import FEW
-from tensorplan.evaluation.verdict import Verdict
 from tensorplan.report import text
 from tensorplan.report.documents import Json
 from tensorplan.report.handovers import handover_lines, handover_table
 from tensorplan.report.scores import score_lines
+from tensorplan.report.search import check_lines, ending_notes
 from tensorplan.report.terminal import Verbatim, clipped, facts, left_out, line, page, table
 from tensorplan.report.tuned_plan import TriedCandidate, WideLayer
-from tensorplan.report.verdict import verdict_lines
 
 _ROWS_SHOWN = 6
 _NAME_CHARS = 48
@@ -53,7 +52,7 @@ def layers_text(candidate: TriedCandidate) -> str:
 def headlines(report: Json, candidates: list[TriedCandidate]) -> Iterator[tuple[str, str]]:
     original, chosen = candidates[0], next(c for c in candidates if c.chosen)
     before, after = (text.duration(report[key] * 1e6) for key in ("original_ms", "latency_ms"))
-    samples, threads = report["samples"], text.plural(chosen.engine["threads"], "thread")
+    threads = text.plural(chosen.engine["threads"], "thread")
     if chosen is original:
         yield "Time", f"{before}: nothing that was tried is better within the error"
     else:
@@ -66,10 +65,7 @@ def headlines(report: Json, candidates: list[TriedCandidate]) -> Iterator[tuple[
         yield "Layers", "; ".join(f"{count} {name}" for name, count in chosen.precisions.items())
     yield from _traffic(report["traffic"])
     yield from score_lines(report["metrics"])
-    kind = "seeded" if report["seeded_inputs"] else "held-out"
-    on = text.plural(samples["held_out"], f"{kind} sample")
-    claim = "it keeps its targets" if report["keep"] else f"it is within the error on {on}"
-    yield from verdict_lines(Verdict(**report["check"]), claim)
+    yield from check_lines(report)
 
 
 def _traffic(traffic: Json) -> Iterator[tuple[str, str]]:
@@ -185,11 +181,7 @@ def advice(report: Json) -> Iterator[Text]:
         yield line(f"Only rounding was allowed. With {more}, narrower types are tried.", "dim")
     if report["busy"]:
         yield line("This machine was busy with other work, so the times are uncertain.", "yellow")
-    if report["ending"] == "out of time":
-        more = option("seconds")
-        yield line(f"The search ran out of time; more {more} may find better.", "yellow")
-    if report["ending"] == "interrupted":
-        yield line("The search was interrupted. This is the best that it had found.", "yellow")
+    yield from (line(note, "yellow") for note in ending_notes(report))
 
 
 def _on_samples(report: Json) -> Iterator[str]:

@@ -47,7 +47,7 @@ _NOT_HERE = {  # by what WebGPU's errors say
 
 
 class HalfTarget(Target):
-    """Its name is the type. Candidates are judged as GPUs compute that sum in float32.
+    """Named after its type. Candidates are judged as on a GPU that sums in float32.
 
     WebGPU sums in float16, which has several times the error. As a chip, it does the judging.
     """
@@ -142,7 +142,7 @@ class HalfTarget(Target):
         for reason, share in sorted(shares.items(), key=lambda pair: -pair[1]):
             yield f"{_percent(share)} of the MACs stay as they were. For each such layer, {reason}."
         for reason, (first, *others) in scheme.kept_nodes().items():
-            more = f" So it is with {len(others)} more." if others else ""
+            more = f" The same holds for {len(others)} more." if others else ""
             yield f"Node '{first.label}' ({first.op}) stays in float32, as {reason}.{more}"
 
 
@@ -165,7 +165,7 @@ def webgpu_verdict(
 
 
 def _percent(share: float) -> str:
-    """Never all or nothing, unless it is."""
+    """Shows 0% or 100% only for a share of exactly 0 or 1."""
     return f"{min(max(share, 0.001), 0.999) if 0 < round(share, 9) < 1 else share:.1%}"
 
 

@@ -54,7 +54,7 @@ def search_for(
     def explore(board: Leaderboard) -> Iterator[SchemeMixer]:
         feeds = [sample.feeds for sample in (*board.baseline.fitted, *board.baseline.silent)]
         board.clock.announce("observing the tensors")
-        board.make_room()
+        board.close_engines()
         schemes = target.schemes(prepared, [*feeds, *length_extremes(feeds[0])])
         known = {name: each for each in schemes for name in (each.widest, *each.narrower)}
         if precision and precision not in known:
@@ -65,7 +65,10 @@ def search_for(
                 mixer := SchemeMixer(board, scheme, scheme.narrower[-1], config, target.as_run)
             )
             yield mixer
-            mixer.try_in_all(precision) if precision else mixer.try_uniform()
+            if precision:
+                mixer.try_in_all(precision)
+            else:
+                mixer.try_uniform()
         for mixer in () if precision else mixers:
             mixer.try_mixtures()
 

@@ -11,7 +11,6 @@ from tensorplan.engines.base import Tensors
 from tensorplan.formats.tflite.stored import stored_fact
 from tensorplan.ir import Array, Cloner, DType, Model, Node, Value, needed_for
 from tensorplan.quantization.integers.plan import Grid
-from tensorplan.quantization.integers.tflite_encoder import drop_unread_constants
 from tensorplan.targets.base import Port
 
 
@@ -85,7 +84,7 @@ def bare(model: Model) -> Bare:
     graph.inputs, graph.outputs = ([b.stored for b in side] for side in (inputs, outputs))
     needed = needed_for(value.producer for value in graph.outputs)
     graph.nodes = [node for node in graph.nodes if node in needed]
-    drop_unread_constants(graph)
+    graph.drop_unread_constants()
     return Bare(model, inputs, outputs)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count, zip_longest
 from math import ceil, inf
 from pathlib import Path
-from time import monotonic
+from time import perf_counter
 from typing import Any
 
 from tensorplan.engines.base import RunError, Tensors
@@ -109,9 +109,9 @@ def baseline_of(
         raise UsageError(
             f"one run takes longer than the search may; raise {option('seconds')}"
         ) from error
-    loaded_s, start = clock.spent_s, monotonic()
+    loaded_s, start = clock.spent_s, perf_counter()
     again = session(first.feeds)
-    run_s = monotonic() - start
+    run_s = perf_counter() - start
     is_repeatable = relative_distance(first.expected, again) < _REPEATS_WITHIN
     scorer = Scorer(model, first.feeds, first.expected, options.keep)
     samples, needed = _affordable(samples, scorer, options, run_s), scorer.fewest_samples

@@ -14,7 +14,7 @@ from tensorplan.evaluation.metrics import ROUNDING, Error, largest_error
 from tensorplan.evaluation.near_ties import distance_at_a_tie
 from tensorplan.evaluation.probes import takes
 from tensorplan.evaluation.reference import Sample
-from tensorplan.evaluation.scoring import Observation, strain
+from tensorplan.evaluation.scoring import Observation, share_of_allowance
 from tensorplan.evaluation.traffic import size_of
 from tensorplan.evaluation.verdict import Verdict
 from tensorplan.ir import Model
@@ -148,13 +148,16 @@ class Judge:
         scores = (
             [] if self._baseline.is_hardest_first else self._scorer.scores(measured.observations)
         )
-        return any(strain(score, is_first_look=True) > 1 for score in scores)
+        return any(share_of_allowance(score, is_first_look=True) > 1 for score in scores)
 
     def _least_strains(self, measured: _Measured) -> list[float]:
         """If the held-out samples that are left were to show no error."""
         seen = measured.observations
         return list(
-            map(strain, self._scorer.scores([*seen, *self._baseline.flawless[len(seen) :]]))
+            map(
+                share_of_allowance,
+                self._scorer.scores([*seen, *self._baseline.flawless[len(seen) :]]),
+            )
         )
 
     def _probe(
@@ -168,7 +171,8 @@ class Judge:
             found = session(probe.feeds)
         except RunError as refusal:
             is_empty = any(0 in shape for shape in shapes.values())
-            if not is_empty or isinstance(refusal.__cause__, CrashError):  # or it may refuse it
+            # An engine may refuse an empty input, but may not crash on it.
+            if not is_empty or isinstance(refusal.__cause__, CrashError):
                 candidate.rejection = f"it fails {where}"
             return
         self._checked[candidate].append(probe)
@@ -221,7 +225,7 @@ class Judge:
         candidate.scores = self._scorer.scores(measured.observations)
         if all(each.is_same for each in measured.observations) and not self._checker.metric:
             return largest_error(errors)[0]
-        shares = [strain(score, is_first_look=True) for score in candidate.scores]
+        shares = [share_of_allowance(score, is_first_look=True) for score in candidate.scores]
         if not is_first_look:
             is_fair = not self._baseline.is_hardest_first
             shares = [*(shares if is_fair else ()), *self._least_strains(measured)]

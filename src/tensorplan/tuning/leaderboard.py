@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from math import inf, log
 from pathlib import Path
-from time import monotonic
+from time import perf_counter
 
 from tensorplan import formats
 from tensorplan.comparison.locating import where_they_part
@@ -122,7 +122,7 @@ class Leaderboard:
                 for candidate in users:
                     candidate.path = None
 
-    def make_room(self) -> None:
+    def close_engines(self) -> None:
         """Frees all that engines hold. A session opens again when it is next used."""
         end_child()
 
@@ -132,7 +132,7 @@ class Leaderboard:
         """Measures a candidate. It takes the lead if it is better, and within the error."""
         clock = self.clock
         clock.announce(f"trying {candidate.variant} on {candidate.engine}", clock.longest_s / 2)
-        start, session = monotonic(), self._register(candidate, model)
+        start, session = perf_counter(), self._register(candidate, model)
         try:
             with self._noting_failure(candidate):
                 self.judge.look_at(candidate, session)
@@ -142,10 +142,10 @@ class Leaderboard:
             if self._is_timed:
                 self.choose()
             else:
-                self._reserve_time(candidate, monotonic() - start)
+                self._reserve_time(candidate, perf_counter() - start)
         finally:
             session.close()
-        clock.longest_s = max(clock.longest_s, monotonic() - start)
+        clock.longest_s = max(clock.longest_s, perf_counter() - start)
 
     @property
     def _is_timed(self) -> bool:
@@ -173,9 +173,13 @@ class Leaderboard:
                 break
             close = (c for c in self._ranked() if (c.speedup or 0) * _CLOSE > (leader.speedup or 1))
             finalists = list(close)[: 2 if self.options.goal is Goal.SPEED else 1]
-            self.make_room()
-            with self._noting_failure(leader):
+            self.close_engines()
+            try:
                 self._time(finalists, is_final=True)
+            except RunError:  # each is timed alone, to find the one that fails
+                for finalist in finalists:
+                    with self._noting_failure(finalist):
+                        self._time([finalist], is_final=True)
             retimed.update([leader, *finalists])
             self.choose()
 
@@ -249,7 +253,7 @@ class Leaderboard:
         original, *others = (self._sessions[c] for c in (self.original, *candidates))
         traffic, rounds = self.baseline.traffic, list[list[float]]()
         end, rival = (
-            monotonic() + self.clock.seconds * _SHARE_FOR_A_TIMING,
+            perf_counter() + self.clock.seconds * _SHARE_FOR_A_TIMING,
             self.leader.speedup or 1,
         )
 
@@ -264,6 +268,6 @@ class Leaderboard:
             for place, candidate in enumerate(candidates, 1):
                 candidate.speedup = turns.speedup(place)
                 candidate.standard_error = turns.standard_error(place)
-            if all(map(is_clear, candidates)) or monotonic() > end:
+            if all(map(is_clear, candidates)) or perf_counter() > end:
                 break
         self.original_ns, self.is_busy = turns.ns(0), self.is_busy or turns.is_busy

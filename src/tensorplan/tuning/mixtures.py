@@ -94,7 +94,7 @@ class Mixer(ABC):
             if not low:  # a margin for a heavy tail hardly falls with the noise
                 budget = min(budget, high / 2)
             if not low < budget < high:
-                budget = sqrt(low * high) if low and isfinite(high) else 4 * low or high / 4
+                budget = _between(low, high)
 
     def _measured(self, mixture: Mapping[Node, str]) -> Candidate:
         """It may have been on the board already, as all layers in one precision have."""
@@ -112,3 +112,10 @@ class Mixer(ABC):
         with self._board.passing(self._as_run(candidate.mixture)) as (candidate.path, model):
             self._board.enter(candidate, model, always_timed=always_timed)
         return candidate
+
+
+def _between(low: float, high: float) -> float:
+    """The geometric middle. From an end that is 0 or infinite, a step of 4 from the other."""
+    if not low:
+        return high / 4
+    return sqrt(low * high) if isfinite(high) else 4 * low

@@ -91,7 +91,7 @@ class EngineMixer(Mixer):
                 yield precision
 
     def _worth_trying(self, precision: Precision) -> list[Layer]:
-        """None of them if even a finer precision is past the error in all."""
+        """The layers to try in this precision. Empty if a finer one is already past the error."""
         layers = self._quantizer.taking(precision)
         finer = (each.candidate for each in self.uniform if each.precision.name == precision.finer)
         if precision.finer and not any(map(self._board.judge.is_within, finer)):
@@ -179,7 +179,7 @@ class EngineMixer(Mixer):
     def _observe(self, *, with_examples: bool = False) -> None:
         board, threads = self._board, self.base.engine.threads
         board.clock.announce("observing the tensors")
-        board.make_room()
+        board.close_engines()
         samples = [sample.feeds for sample in board.baseline.fitted]
         layers = self._quantizer.layers
         seen = observed(self._model, layers, samples, threads, with_examples=with_examples)

@@ -176,8 +176,10 @@ class _Search:
         return _Start(candidate, model) if board.judge.is_within(candidate) and is_faster else best
 
     def _is_done(self, best: _Start) -> bool:
-        """With an engine's variants and settings. They cannot make up for being far behind, and
-        precisions gain far more, so most of the time is kept for those."""
+        """Whether to stop trying an engine's variants and settings.
+
+        They cannot make up for being far behind. Precisions gain more, and get most of the time.
+        """
         clock = self._board.clock
         if (best.candidate.speedup or 1) * _FAR_BEHIND < (self._board.leader.speedup or 1):
             return True
@@ -200,7 +202,7 @@ class _Search:
 
         board, mixers = self._board, list[SchemeMixer]()
         board.clock.announce("observing the tensors")
-        board.make_room()
+        board.close_engines()
         observe = observer([sample.feeds for sample in board.baseline.fitted])
         try:
             static, dynamic = litert_schemes(board.model, observe)

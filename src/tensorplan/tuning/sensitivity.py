@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from math import ceil
 from statistics import fmean
-from time import monotonic
+from time import perf_counter
 from typing import TypeAlias
 
 import numpy as np
@@ -41,7 +41,7 @@ def layer_times(
 ) -> dict[Node, float]:
     """Each layer's time, as a share of the original's. `owners` has the layer of each node."""
     board.clock.announce(f"profiling {candidate.variant} on {candidate.engine}")
-    board.make_room()
+    board.close_engines()
     assert candidate.path
     kernels = IsolatedSession.of(model, candidate.path, candidate.engine).in_child(
         _profile, board.baseline.fitted[0].feeds, board.original_ns / (candidate.speedup or 1)
@@ -72,7 +72,7 @@ def switched(board: Leaderboard, model: Model, layers: Sequence[Node]) -> Iterat
         switches = {SWITCHES: np.array([layer in on for layer in layers])}
         return [session({**sample.feeds, **switches}) for sample in samples]
 
-    board.make_room()
+    board.close_engines()
     config = EngineConfig(threads=board.original.engine.threads)
     with _session(board, model, config) as session:
         del model  # its weights
@@ -107,7 +107,7 @@ def layer_noise(
     Where there is no time to try each layer alone, neighbours are tried together, and share the
     noise as `expected` says. Half of the time then goes to splitting the noisiest groups.
     """
-    layers, baseline, end = [*expected], board.baseline, monotonic() + seconds
+    layers, baseline, end = [*expected], board.baseline, perf_counter() + seconds
     runs = seconds / baseline.run_s / _SLOWDOWN
     samples = baseline.fitted[: min(max(int(runs / max(len(layers), 1)), 1), _MOST_SAMPLES)]
     groups: dict[tuple[Node, ...], float] = {}
@@ -122,14 +122,14 @@ def layer_noise(
         noise = list(map(noise_in, tried, trial(group, tried)))
         groups[tuple(group)] = max([fmean(noise[: len(samples)]), *noise[len(samples) :]])
 
-    done, size, start = 0, 1, monotonic()
+    done, size, start = 0, 1, perf_counter()
     while done < len(layers):
-        trials_left = (end - monotonic()) / max(monotonic() - start, _TINY) * len(groups)
+        trials_left = (end - perf_counter()) / max(perf_counter() - start, _TINY) * len(groups)
         if groups and size == 1 and trials_left < len(layers) - done:
             size = ceil((len(layers) - done) / max(trials_left / 2, _FEWEST_GROUPS))
         measure(layers[done : done + size])
         done += size
-    while monotonic() < end and (shared := [group for group in groups if group[1:]]):
+    while perf_counter() < end and (shared := [group for group in groups if group[1:]]):
         del groups[worst := max(shared, key=groups.__getitem__)]
         measure(worst[: len(worst) // 2])
         measure(worst[len(worst) // 2 :])

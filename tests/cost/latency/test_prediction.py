@@ -20,7 +20,9 @@ def ns(milliseconds):
 
 def test_a_profile_of_version_1_opens_whole(tmp_path):
     write_profile(find_device(SAMPLE), tmp_path / "copy.toml")
-    assert (tmp_path / "copy.toml").read_text() == SAMPLE.read_text()
+    assert (tmp_path / "copy.toml").read_text() == SAMPLE.read_text().replace(
+        "version = 1", "version = 4"
+    )
 
 
 @pytest.mark.parametrize(("size", "ns_a_byte"), [(1024, 1), (2048, 2), (4096, 3), (8192, 3)])

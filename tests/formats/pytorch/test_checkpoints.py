@@ -98,6 +98,9 @@ def test_a_gated_repository_says_so(monkeypatch, cli):
         ("config.json decoder_model.onnx decoder_model_merged.onnx", "decoder_model_merged.onnx"),
         ("config.json model.onnx model.safetensors", "config.json"),
         ("config.json other.onnx", None),
+        ("config.json model.onnx q4.gguf", "model.onnx"),
+        ("a.onnx other.gguf", None),
+        ("M-imatrix.gguf ._M-imatrix.gguf imatrix.gguf mmproj.gguf", "M-imatrix.gguf"),
     ],
 )
 def test_a_folder_stands_for_its_model(names, entry):

@@ -130,3 +130,21 @@ def test_a_damaged_graph_is_read_or_refused(saved):
         except TensorplanError:
             refused += 1
     assert 20 < refused < 180
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y, z: (y.transpose(0, 1).add_(z), y)[1],
+        lambda y, z: (y.chunk(2)[0].add_(z[:4]), y)[1],
+        lambda y, z: (y.view(-1), y.add_(z))[0],
+        lambda y, z: (y[0], y[:2].mul_(2), y.t().add_(z))[0],
+    ],
+)
+def test_a_write_in_place_reaches_every_view(write):
+    class Writing(torch.nn.Module):
+        def forward(self, x):
+            return write(x.clone(), x @ x)
+
+    program = torch.export.export(Writing(), (torch.zeros(8, 8),))
+    assert tensorplan.analyze(program).totals.macs == 8**3

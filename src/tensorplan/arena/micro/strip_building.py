@@ -28,8 +28,8 @@ def in_strips(model: Model, chosen: Iterable[Strips]) -> Model:
             editor.erase(node)
     editor.close()
     graph = model.graph
-    read = {value for node in graph.nodes for value in node.inputs}.union(graph.outputs)
-    graph.initializers = [v for v in (*graph.initializers, *builder.constants) if v in read]
+    graph.initializers += builder.constants
+    graph.drop_unread_constants()
     for value in graph.inputs:  # the strips hold only at the stored sizes
         value.open_axes = ()
     return model

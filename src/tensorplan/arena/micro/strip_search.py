@@ -130,7 +130,8 @@ class _Search:
         held, unstripped = self._held[region.first], max(self.alive[region.first : region.stop])
         if max(held, tensor_bytes(region.output)) >= unstripped:
             return
-        for pads_apart in (False, True)[: 1 + any(layer.can_pad_apart for layer in region.layers)]:
+        can_pad_apart = any(layer.can_pad_apart for layer in region.layers)
+        for pads_apart in (False, True) if can_pad_apart else (False,):
             least, misses = None, 0
             for number in (number for number in _NUMBERS if number <= region.rows):
                 strips = Strips(region, number, pads_apart)

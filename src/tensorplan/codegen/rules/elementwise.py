@@ -8,6 +8,7 @@ from tensorplan.codegen.builder import DTYPES, Builder
 from tensorplan.codegen.expressions import Const, Unsupported
 from tensorplan.codegen.formulas import FORMULAS, ON_FLOATS
 from tensorplan.codegen.rules.registry import Operation, rule
+from tensorplan.codegen.rules.softmax import log_of_softmax
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.ir import DType
 from tensorplan.ops.elementwise import (
@@ -47,6 +48,8 @@ def applied(
 @rule(Elementwise, AddAll, AddBias)
 def elementwise(b: Builder, op: Operation[Elementwise]) -> Tensor:
     operands, function = [op[at] for at in range(len(op.facts))], op.spec.function
+    if function == "log" and (y := log_of_softmax(b, operands[0])) is not None:
+        return y
     if function == "pow":
         x, exponent = b.aligned(*operands)
         power = exponent.expression.value if isinstance(exponent.expression, Const) else None

@@ -135,7 +135,9 @@ def strided_slice(b: Builder, op: Operation[StridedSlice]) -> Tensor:
 
 @rule(Pad)
 def pad(b: Builder, op: Operation[Pad]) -> Tensor:
-    x, _, amounts = op[0], (op.dims(1), op.ints(3)), op.spec.amounts(op.facts) or []
+    op.dims(1)  # these two raise Unsupported if the pads or the axes depend on data
+    op.ints(3)
+    x, amounts = op[0], op.spec.amounts(op.facts) or []
     for axis, pair in enumerate(amounts):
         cuts = [-amount if at_least(0, amount) else 0 for amount in pair]
         if any(cuts):

@@ -17,8 +17,9 @@ from tensorplan.codegen.expressions import (
 from tensorplan.codegen.formulas import HADAMARD_SIZES
 from tensorplan.codegen.isa import FLOAT
 from tensorplan.codegen.rules.elementwise import F32, applied
-from tensorplan.codegen.rules.reductions import SoftmaxOf, floats
+from tensorplan.codegen.rules.reductions import floats
 from tensorplan.codegen.rules.registry import Operation, rule
+from tensorplan.codegen.rules.softmax import SoftmaxOf
 from tensorplan.codegen.rules.windows import convolved, padded
 from tensorplan.codegen.steps import Attention, Product
 from tensorplan.codegen.tensors import Tensor, aligned_dims
@@ -106,32 +107,22 @@ def _rotated(b: Builder, x: Tensor, matrix: Tensor) -> Tensor | None:
     return b.copied(x.apply(function))
 
 
-def _note_on(b: Builder, x: Tensor) -> object:
-    """If x is the whole of a buffer, in order."""
-    is_whole = (
-        x.is_stored and x == Tensor.of(x.load.buffer, x.shape) and x.size == x.load.buffer.size
-    )
-    return b.notes.get(x.load.buffer) if is_whole else None
-
-
 def _attention(b: Builder, weights: Tensor, values: Tensor) -> Tensor | None:
     """If the weights are a softmax of scores that are elementwise in a product."""
     guard = weights.operands_of("where")
     zeroes_nan = bool(guard) and guard[0].operands_of("is_nan") == guard[2:]
     zeroes_nan = zeroes_nan and guard[1].expression == Const(0, F32)
-    softmax = _note_on(b, guard[2] if zeroes_nan else weights)
+    softmax = b.note_on(guard[2] if zeroes_nan else weights)
     if not isinstance(softmax, SoftmaxOf):
         return None
     scores = softmax.scores
-    while (
-        isinstance(copied := _note_on(b, scores), Tensor) and copied.shape[-1] == scores.shape[-1]
-    ):
+    while isinstance(copied := b.note_on(scores), Tensor) and copied.shape[-1] == scores.shape[-1]:
         scores = copied
     scores = scores.reshaped(weights.shape) or scores
     loads = [
         x for x in loads_in(scores.expression) if isinstance(b.notes.get(x.buffer), _ProductOf)
     ]
-    note = _note_on(b, Tensor(scores.shape, loads[0])) if len(loads) == 1 else None
+    note = b.note_on(Tensor(scores.shape, loads[0])) if len(loads) == 1 else None
     if not isinstance(note, _ProductOf):
         return None
     queries, keys = note.left, note.right.moved(-1, -2)

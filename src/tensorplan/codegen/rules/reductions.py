@@ -1,12 +1,12 @@
 """Reductions, softmax and the normalizations."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from tensorplan.codegen.builder import Builder
 from tensorplan.codegen.expressions import Unsupported
 from tensorplan.codegen.rules.elementwise import F32, along, applied
 from tensorplan.codegen.rules.registry import Operation, rule
+from tensorplan.codegen.rules.softmax import softmax_of
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.ir import DType
 from tensorplan.ir.dims import product
@@ -26,12 +26,6 @@ _REDUCTIONS = {  # a function before, how elements are combined, and a function 
     "sum_square": ("square", "add", None),
     "log_sum": (None, "add", "log"),
 }
-
-
-class SoftmaxOf(NamedTuple):
-    """The note on a buffer that holds a softmax over the last axis."""
-
-    scores: Tensor
 
 
 def floats(x: Tensor) -> Tensor:
@@ -86,18 +80,6 @@ def softmax(b: Builder, op: Operation[ExactSoftmax]) -> Tensor:
     first = spec.axis % scores.rank
     axes = range(first, scores.rank if spec.flattens else first + 1)
     return softmax_of(b, scores, axes, is_log=spec.is_log)
-
-
-def softmax_of(b: Builder, scores: Tensor, axes: Sequence[int], *, is_log: bool = False) -> Tensor:
-    x = b.shared(scores)
-    centred = x - b.reduced("quick_max", x, axes)  # NaN comes through x
-    if is_log:
-        return centred - b.stored(b.reduced("add", centred.apply("exp"), axes).apply("log"))
-    powers = b.stored(centred.apply("exp"))
-    y = powers * b.stored(b.reduced("add", powers, axes).apply("reciprocal"))
-    if axes[0] == x.rank - 1:
-        b.notes[(y := b.copied(y)).load.buffer] = SoftmaxOf(scores)
-    return y
 
 
 def _statistics(

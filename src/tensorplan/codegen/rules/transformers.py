@@ -7,8 +7,9 @@ from tensorplan.codegen.expressions import Unsupported
 from tensorplan.codegen.rules.elementwise import F32, applied
 from tensorplan.codegen.rules.lookups import gathered
 from tensorplan.codegen.rules.products import multiplied
-from tensorplan.codegen.rules.reductions import floats, normalized, softmax_of
+from tensorplan.codegen.rules.reductions import floats, normalized
 from tensorplan.codegen.rules.registry import Operation, rule
+from tensorplan.codegen.rules.softmax import softmax_of
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.ir import Dim, DType
 from tensorplan.ops.exact import (

@@ -44,7 +44,8 @@ def clip(b: Builder, op: Operation[Clip]) -> Tensor:
             number = array.item()
         else:
             return b.reshaped(op[position], ()) if op.has(position) else default
-        return default if np.sign(default) * number >= float(limits.max) else number
+        is_at_end = number <= float(limits.min) if default < 0 else number >= float(limits.max)
+        return default if is_at_end else number
 
     return clipped(b, x, bound(1, -np.inf), bound(2, np.inf))
 
@@ -80,6 +81,9 @@ def as_type(b: Builder, x: Tensor, dtype: DType) -> Tensor:
 
 
 def clipped(b: Builder, x: Tensor, least: Number, most: Number) -> Tensor:
+    if x.dtype in (DType.INT8, DType.UINT8):
+        wide = (as_type(b, y, DType.INT32) if isinstance(y, Tensor) else y for y in (least, most))
+        return as_type(b, clipped(b, as_type(b, x, DType.INT32), *wide), x.dtype)
     if x.dtype.is_float and not isinstance(least, Tensor) and not isinstance(most, Tensor):
         if (least, most) in _RELUS:
             return applied(b, _RELUS[least, most], x)

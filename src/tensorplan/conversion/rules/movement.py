@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tensorplan.conversion.builder import Builder, Unsupported
-from tensorplan.conversion.rules.elementwise import applied, largest, selected, with_rank
+from tensorplan.conversion.rules.elementwise import applied, as_type, largest, selected, with_rank
 from tensorplan.conversion.rules.registry import Operation, rule
 from tensorplan.conversion.tensors import (
     Sizes,
@@ -176,6 +176,8 @@ def expanded(b: Builder, x: Tensor, shape: Sizes) -> Tensor:
     x = with_rank(b, x, len(shape))
     if x.shape == shape:
         return x
+    if x.dtype not in (DType.FLOAT32, DType.INT32, DType.BOOL):
+        return as_type(b, expanded(b, as_type(b, x, DType.INT32), shape), x.dtype)
     ones = np.ones([new // old for old, new in zip(x.shape, shape, strict=True)], x.dtype.numpy)
     return applied(b, "and" if x.dtype is DType.BOOL else "mul", x, Tensor.of(ones))
 

@@ -49,6 +49,8 @@ def resize(b: Builder, op: Operation[ExactResize]) -> Tensor:
         below = np.floor(sources).astype(np.int64)
         y, share = taken(b, x, axis, below), (sources - below).astype(np.float32)
         if share.any():
+            if not x.dtype.is_float:
+                raise Unsupported("linear resizing needs floats; cast the image first")
             share = share.reshape(-1, *[1] * (x.rank - 1 - axis))
             above = taken(b, x, axis, np.minimum(below + 1, x.shape[axis] - 1))
             y = applied(b, "mul", y, Tensor.of(1 - share))
@@ -81,7 +83,11 @@ def _positions(spec: ExactResize, old: int, new: int, scale: np.float32) -> Arra
 def _kernel_positions(coordinates: str, rounding: str, old: int, new: int) -> Array:
     """As TFLite's kernels compute them: by a product with the inverse of the scale."""
     is_aligned = coordinates == "align_corners" and new > 1
-    step = np.float32(old - is_aligned) / np.float32(new - is_aligned)
+    step = (
+        np.float32(old - 1) / np.float32(new - 1)
+        if is_aligned
+        else np.float32(old) / np.float32(new)
+    )
     at = np.arange(new, dtype=np.float32) + (0.5 if "half_pixel" in coordinates else 0)
     sources = at * step - (0.5 if coordinates == "half_pixel" else 0)
     return np.clip(_ROUNDINGS[rounding](sources) if rounding else sources, 0, old - 1)

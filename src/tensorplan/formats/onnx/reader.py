@@ -158,6 +158,7 @@ class GraphReader:
     def function(self, proto: FunctionProto) -> Graph:
         graph = self._graph
         graph.name, graph.source, graph.is_function = text(proto.name), proto, True
+        graph.namespace = text(proto.domain), text(proto.overload)
         graph.inputs = [self._define(name) for name in proto.input]
         self._read(proto.node, proto.output)
         return graph

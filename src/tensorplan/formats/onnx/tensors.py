@@ -129,7 +129,7 @@ class ExternalData(ProtoData):
 
     @property
     def is_at_hand(self) -> bool:
-        # WeightsWriter do not decide shapes, so only a setting is worth a download.
+        # Weights do not decide shapes, so only small settings are worth a download.
         return self.file.is_at_hand or (self.file.is_remote and not self.is_weight)
 
     def span(self) -> Span:

@@ -108,6 +108,12 @@ def _windows(file: _File) -> Json:
     return {"layer_types": ["sliding_attention" if own else "full_attention" for own in pattern]}
 
 
+def _olmo(file: _File) -> Json:
+    """OLMo 3 is stored as OLMo 2, with a window."""
+    has_window = file.get("attention.sliding_window")
+    return {"model_type": "olmo3", **_windows(file)} if has_window else _unwindowed(file)
+
+
 def _gemma4(file: _File) -> Json:
     slides, heads = file["attention.sliding_window_pattern"], file.each("attention.head_count_kv")
     full, widths = slides.index(False), file.each("feed_forward_length")
@@ -233,7 +239,7 @@ _ARCHITECTURES: dict[str, tuple[str, *tuple[Callable[[_File], Json], ...]]] = {
     "gpt-oss": ("gpt_oss", _windows),
     "gpt2": ("gpt2",),
     "phi3": ("phi3", _unwindowed),
-    "olmo2": ("olmo2", _unwindowed),
+    "olmo2": ("olmo2", _olmo),
     "smollm3": ("smollm3",),
     "granite": ("granite",),
     "granitemoe": ("granitemoe",),

@@ -16,7 +16,6 @@ from tensorplan.ir.dims import identifier, symbol, symbols
 from tensorplan.limits import MAX_NESTING
 from tensorplan.ops.control import Branch, Ports
 from tensorplan.ops.custom import Opaque
-from tensorplan.ops.movement import Movement
 from tensorplan.ops.views import Identity
 
 _SCHEMA = 8
@@ -24,6 +23,10 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, SyntaxError, TypeErr
 _SCALARS = {"as_sym_int": DType.INT64, "as_sym_bool": DType.BOOL, "as_sym_float": DType.FLOAT64}
 _CONSTANTS = ("parameter", "buffer", "tensor_constant")
 _CHECKS = ("_assert", "sym_constrain_range")
+_STRIDED_VIEWS = (
+    *("slice", "select", "narrow", "transpose", "t", "permute", "movedim", "swapaxes", "expand"),
+    *("split", "split_with_sizes", "chunk", "unbind", "unfold", "diagonal"),
+)
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")  # which only set a mode
 
 
@@ -110,6 +113,8 @@ class _GraphReader:
         self._outer_origin = self._origin
         self._values: dict[str, Value] = {}
         self._updated: dict[Value, Value] = outer._updated if outer else {}
+        # For each tensor, all those that share its memory.
+        self._views: dict[Value, list[Value]] = outer._views if outer else {}
         if self._depth > MAX_NESTING:
             raise LimitError(f"its subgraphs are nested past the limit of {MAX_NESTING}")
 
@@ -170,6 +175,10 @@ class _GraphReader:
         else:
             node.spec = self._bound(Call(node, arguments, self._emit))
         self._add(node)
+        if _is_aliasing(node) and node.inputs and (base := node.inputs[0]):
+            views = self._views.setdefault(base, [base])
+            views += filter(None, node.outputs)
+            self._views.update(dict.fromkeys(filter(None, node.outputs), views))
         if op.endswith("_") and not op.endswith("__") and domain == "aten" and inputs and outputs:
             self._write_back(inputs[0], outputs[0])
 
@@ -202,11 +211,13 @@ class _GraphReader:
     def _write_back(self, target: Value, written: Value) -> None:
         """Records a write in place: after `x[:2].copy_(y)`, whatever reads `x` depends on `y`."""
         self._updated[target] = written
-        while (view := target.producer) and _is_aliasing(view) and (base := view.inputs[0]):
-            target, current = base, self._latest(base)
-            self._updated[current] = self._emit(
-                "update", Identity(), [current, written], type_of(base)
-            )
+        sharing = self._views.pop(target, [target])
+        sharing[sharing.index(target)] = written
+        for at, view in enumerate(sharing):
+            if view is not written:
+                sharing[at] = self._emit("update", Identity(), [view, written], type_of(view))
+                self._updated[view] = sharing[at]
+        self._views.update(dict.fromkeys(sharing, sharing))
 
     def _body(self, held: Json, graph: Graph) -> "_GraphReader":
         return _GraphReader(held["graph"], graph, self._names, self)
@@ -252,5 +263,4 @@ def _modules(stack: str) -> tuple[str, ...]:
 
 
 def _is_aliasing(node: Node) -> bool:
-    is_strided = isinstance(node.spec, Movement) and node.op in ("slice", "select", "narrow")
-    return is_strided or (node.spec.is_view and node.domain == "aten")
+    return node.domain == "aten" and (node.spec.is_view or node.op in _STRIDED_VIEWS)

@@ -181,7 +181,8 @@ def _along_axes(request: Request) -> NativeOp | None:
 
 
 def _int32(operand: Operand) -> Operand:
-    return operand.astype(np.int32) if isinstance(operand, np.ndarray) else operand
+    is_integers = isinstance(operand, np.ndarray) and operand.dtype.kind in "iu"
+    return np.asarray(operand, np.int32) if is_integers else operand
 
 
 def _convolution(spec: Conv, request: Request, fused: dict[str, Attribute]) -> NativeOp | None:

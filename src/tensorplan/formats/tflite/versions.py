@@ -17,7 +17,7 @@ _RUNTIMES = {
     "BATCH_MATMUL": "2.3 2.3 2.4 2.5",
     "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND": "1.6 1.14 2.3 2.12",
     "BROADCAST_TO": "2.5 2.5 2.5",
-    "CAST": "1.5 2.7 2.8",
+    "CAST": "1.5 2.7 2.8 2.9 2.12",
     "CEIL COS ELU FLOOR_DIV GREATER LESS_EQUAL LOG_SOFTMAX": "1.14 1.14",
     "CONCATENATION": "1.5 1.14 2.3 2.14",
     "CONV_2D": "1.5 1.14 1.14 2.3 2.4 2.9",
@@ -30,6 +30,7 @@ _RUNTIMES = {
     "EXP": "1.7 2.12",
     "EXPAND_DIMS POW SHAPE SQRT": "1.10",
     "FLOOR NEG SIN": "1.9",
+    "FLOOR_MOD": "1.13",
     "FULLY_CONNECTED": "1.5 1.10 1.14 1.14 2.0 2.1 2.3 2.3 2.3 2.11 2.15 2.17",
     "GATHER": "1.6 1.14 1.15 2.4 2.5",
     "GATHER_ND": "1.14 2.3 2.5",
@@ -38,7 +39,7 @@ _RUNTIMES = {
     "L2_NORMALIZATION SPACE_TO_DEPTH": "1.5 1.14",
     "LEAKY_RELU": "1.13.1 2.3",
     "LOG": "1.14 2.15",
-    "LOGICAL_AND LOGICAL_NOT LOGICAL_OR": "1.11",
+    "LOGICAL_AND LOGICAL_NOT LOGICAL_OR REDUCE_PROD": "1.11",
     "LOGISTIC MAXIMUM MINIMUM TANH": "1.14 1.14 2.3 2.3",
     "MEAN": "1.6 1.14 2.4",
     "MIRROR_PAD": "1.13.1 2.3 2.12",
@@ -56,8 +57,10 @@ _RUNTIMES = {
     "RESIZE_BILINEAR": "1.7 1.14 2.2 2.5",
     "RESIZE_NEAREST_NEIGHBOR": "1.13.1 1.14 2.3 2.4",
     "REVERSE_V2": "1.14 2.2 2.5",
+    "ROUND": "1.14",
     "RSQRT": "1.10 2.5 2.15",
     "SELECT_V2": "2.2",
+    "SIGN": "2.11 2.12",
     "SLICE": "1.14 1.14 1.14 2.4 2.5",
     "SPLIT": "1.5 1.14 1.14 2.3",
     "SPLIT_V": "1.13.1 2.3",
@@ -98,7 +101,7 @@ _BY_DTYPE = {
         5: "DEPTHWISE_CONV_2D SUB TRANSPOSE",
         7: "FULLY_CONNECTED",
     },
-    DType.INT32: {3: "SPLIT", 5: "ABS"},
+    DType.INT32: {2: "SIGN", 3: "SPLIT", 5: "ABS"},
     DType.INT64: {4: "ADD SUB", 5: "MUL"},
     DType.UINT32: {2: "CAST", 4: "CONCATENATION"},
     DType.BOOL: {2: "REVERSE_V2", 3: "ARG_MAX ARG_MIN GATHER STRIDED_SLICE TRANSPOSE UNPACK"},
@@ -154,6 +157,10 @@ def _versions(node: Node) -> Iterator[int]:
     match op:
         case "BROADCAST_TO":
             yield 2  # version 1 was withdrawn
+        case "CAST" if {x.dtype, result.dtype} & {DType.FLOAT16, DType.FLOAT64}:
+            yield 5
+        case "CAST" if DType.UINT16 in (x.dtype, result.dtype):
+            yield 4
         case "CAST" if result.dtype is DType.INT8:
             yield 3
         case "CONV_2D" if x.rank and x.dim(-1) != facts[1].dim(-1):  # in groups

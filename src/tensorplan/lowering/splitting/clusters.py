@@ -1,7 +1,7 @@
 """A model's main graph as a dataflow: without its weights, and with uncuttable parts joined."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from graphlib import TopologicalSorter
 from itertools import pairwise
 
@@ -50,12 +50,6 @@ def dataflow_of(lowered: Lowered, weights: SettledValues) -> tuple[Dataflow, lis
     return Dataflow(clusters, [number[value] for value in graph.outputs if value in number]), values
 
 
-def _with_bodies(node: Node) -> Sequence[Node]:
-    if not node.bodies:
-        return (node,)
-    return node, *(inner for body in node.bodies for graph in body.walk() for inner in graph.nodes)
-
-
 def _ties(
     frame: Frame[Fact], kernels: list[Kernel], weights: SettledValues
 ) -> Iterator[tuple[Node, Node]]:
@@ -83,7 +77,7 @@ def _holds_state(node: Node, frame: Frame[Fact]) -> bool:
     facts = [frame.facts[value] for value in (*node.inputs, *node.outputs) if value]
     if visit := frame.visits.get(node):
         facts += (f for body in visit.bodies for inner in body.walk() for f in inner.facts.values())
-    on_variable = any(isinstance(n.spec, Variable | WriteVariable) for n in _with_bodies(node))
+    on_variable = any(isinstance(n.spec, Variable | WriteVariable) for n in node.with_bodies())
     return on_variable or any(fact.dtype is DType.RESOURCE for fact in facts)
 
 

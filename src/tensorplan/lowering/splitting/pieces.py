@@ -11,28 +11,43 @@ from tensorplan.ir import UNKNOWN, Cloner, Model, Node, Value, needed_for
 from tensorplan.lowering.splitting.clusters import dataflow_of
 from tensorplan.lowering.splitting.lowering import DelegateLowering
 from tensorplan.lowering.splitting.weights import SettledValues
+from tensorplan.ops.attention import Attention, ProjectedAttention
 from tensorplan.ops.conv import Convolution
 from tensorplan.ops.einsum import Einsum
-from tensorplan.ops.matmul import MatMul
+from tensorplan.ops.experts import MixtureOfExperts
+from tensorplan.ops.matmul import MatMul, PackedMatMul
 from tensorplan.ops.quantize import Dequantize
 from tensorplan.ops.recurrent import Recurrent
 
 TIED = "it cannot be cut from a node that is left out"
 LIGHT = "it has too little work to be worth a piece of its own"
+_PRODUCTS = (
+    Attention,
+    Convolution,
+    Einsum,
+    MatMul,
+    MixtureOfExperts,
+    PackedMatMul,
+    ProjectedAttention,
+    Recurrent,
+)
 
 
-class Piece(NamedTuple):
+class EnginePiece(NamedTuple):
     model: Model
     originals: dict[Node, Node]  # the whole model's node for each of its own
     reasons: dict[Node, str]  # why those that run in it are not delegated; empty if they are
 
 
 def multiplies(nodes: Iterable[Node]) -> bool:
-    return any(isinstance(n.spec, Convolution | Einsum | MatMul | Recurrent) for n in nodes)
+    return any(isinstance(node.spec, _PRODUCTS) for node in nodes)
 
 
-def pieces_of(inference: Inference, refused: Mapping[Node, str]) -> list[Piece]:
-    """In running order. Beside delegated pieces that multiply, those that do not are given up."""
+def split_between_engines(inference: Inference, refused: Mapping[Node, str]) -> list[EnginePiece]:
+    """The pieces, in running order.
+
+    If any delegated piece has a matrix product, those without one go to the other engine.
+    """
     graph = inference.model.graph
     lowered = DelegateLowering(inference, lambda kernel: kernel.origins[0] not in refused).run()
     flow, _ = dataflow_of(lowered, weights := SettledValues(lowered))
@@ -46,7 +61,11 @@ def pieces_of(inference: Inference, refused: Mapping[Node, str]) -> list[Piece]:
         reasons |= dict.fromkeys(members[at], LIGHT)
 
     needed = needed_for(value.producer for value in graph.outputs)
-    placed, wanted, pieces = {n for own in members for n in own}, [*graph.outputs], list[Piece]()
+    placed, wanted, pieces = (
+        {n for own in members for n in own},
+        [*graph.outputs],
+        list[EnginePiece](),
+    )
     for group in reversed(flow.groups(delegated)):
         own = {node: None for at in group for node in members[at] if node in needed}
         # The last piece also gives the outputs that no node computes.
@@ -57,7 +76,7 @@ def pieces_of(inference: Inference, refused: Mapping[Node, str]) -> list[Piece]:
             nodes = _nodes_for(outputs, own, weights, inference, sizes_of)
             model, originals, inputs = _extracted(inference, nodes, outputs)
             left = {} if is_delegated else {node: reasons[node] for node in own if node in nodes}
-            pieces.append(Piece(model, originals, left))
+            pieces.append(EnginePiece(model, originals, left))
             wanted += inputs
     return pieces[::-1]
 

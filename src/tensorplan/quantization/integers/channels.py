@@ -69,7 +69,7 @@ class Channels:
     def _through(self, node: Node) -> list[Array] | None:
         """The outputs' variables, or None if the op does not commute with scaling."""
         graph, spec = self._graph, node.spec
-        match, fixed = graph.match(node), [self._of(None)]
+        match = graph.match(node)
         x, result = match.x if match.operands else None, match.result
         if not (spec.is_exact or isinstance(spec, Pool | Resize)) or not result.is_static:
             return None
@@ -78,7 +78,7 @@ class Channels:
             self.constants += [(node, at) for at in places]
             return [self._new(node, -1)]
         if not any(value in self._variables for value in node.reads()):
-            return fixed[:0]
+            return []
         own, shape = self._of(x), match.facts[0].shape or ()
         keeps_axes = len(shape) == result.rank and all(
             size == 1 or before == after

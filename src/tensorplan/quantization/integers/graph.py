@@ -110,8 +110,7 @@ class FloatGraph:
             assert old
             cloner.nodes[node].inputs[at] = new = Value(old.name, data=ArrayData(array))
             graph.initializers.append(new)
-        used = {*graph.inputs, *graph.outputs, *(x for node in graph.nodes for x in node.reads())}
-        graph.initializers = [value for value in graph.initializers if value in used]
+        graph.drop_unread_constants()
         make_names_unique(model)
         return model
 

@@ -64,8 +64,8 @@ class _Encoder:
             else:
                 build.nodes.append(twin)
         graph.nodes = build.nodes
-        used = {*graph.inputs, *graph.outputs, *(x for node in graph.nodes for x in node.reads())}
-        graph.initializers = [x for x in (*graph.initializers, *build.constants) if x in used]
+        graph.initializers += build.constants
+        graph.drop_unread_constants()
         make_names_unique(self._model)
         return self._model
 

@@ -72,40 +72,45 @@ def softer_masks(
         readers = [reader for y in results for reader in graph.readers[y]]
         if results and readers and all(r and r.outputs[0] in depths for r in readers):
             depth = max(depths[y] for r in readers if r and (y := r.outputs[0]))
-            depths.update(dict.fromkeys(results, depth))
+            scaled = graph.scaled(node)  # scores that shrink after masking need a deeper mask
+            depths.update(dict.fromkeys(results, depth / min(scaled[1], 1) if scaled else depth))
             for at, array in enumerate(map(graph.constant, node.inputs)):
                 if array is not None and array.size and array.min() < min(MASKED, -depth):
                     found[node, at] = np.maximum(array, np.float32(-depth))
     return found
 
 
-class Ranges:
+class GridSpans:
     """For grids of one width. No range reaches past what the tensor's readers can tell apart."""
 
     def __init__(self, graph: FloatGraph, seen: Mapping[Value, Observed], bits: int) -> None:
         self._graph, self._seen, self._bits = graph, seen, bits
-        self._telling: dict[Value, Span] = {}
+        self._informative: dict[Value, Span] = {}
         self._levels: dict[Value, float] = {}  # to clip at, for tensors that only lead to norms
         for node in reversed(graph.model.graph.nodes):
             for y in graph.results(node):
-                spans = [self._told_apart(y, reader) for reader in graph.readers[y]] or [Span()]
-                self._telling[y] = Span(min(s.low for s in spans), max(s.high for s in spans))
+                spans = [self._informative_span(y, reader) for reader in graph.readers[y]] or [
+                    Span()
+                ]
+                self._informative[y] = Span(min(s.low for s in spans), max(s.high for s in spans))
                 if bits == 8 and (level := self._level_of(y)):
                     self._levels[y] = level
 
     def of(self, x: Value) -> Span:
-        seen, telling = self._seen.get(x), self._telling.get(x, Span())
+        seen, informative = self._seen.get(x), self._informative.get(x, Span())
         if seen is None:  # it is always empty
             return Span(0, 1)
         ends = np.array([min(seen.low.min(), 0), max(seen.high.max(), 0)], float)
         ends *= _HEADROOM[self._bits]
         limits = self._limits_of(x)
-        low, high = np.clip(ends, max(telling.low, limits.low), min(telling.high, limits.high))
+        low, high = np.clip(
+            ends, max(informative.low, limits.low), min(informative.high, limits.high)
+        )
         if (level := self._levels.get(x, inf)) * _OUTLYING < max(-low, high):
             return Span(max(low, -level), min(high, level))
         if self._bits > 8 or seen.counts is None or seen.counts.sum() < _FEWEST_TO_CUT:
             return Span(low, high)
-        return _least_error(seen.counts, Span(low, high), keeps_low=low == telling.low)
+        return _least_error(seen.counts, Span(low, high), keeps_low=low == informative.low)
 
     def _level_of(self, x: Value) -> float | None:
         """The terms of a sum are clipped where the sum is."""
@@ -131,12 +136,12 @@ class Ranges:
             return Span(0, 1)
         return _RESULTS.get(function or "", Span())
 
-    def _told_apart(self, x: Value, reader: Node | None) -> Span:
+    def _informative_span(self, x: Value, reader: Node | None) -> Span:
         """Beyond this span, the reader's result changes by less than its grid shows."""
         graph, step = self._graph, log(2) * (self._bits + 1)
         if reader is None or not graph.results(reader):
             return Span()
-        spec, after = reader.spec, self._telling[graph.results(reader)[0]]
+        spec, after = reader.spec, self._informative[graph.results(reader)[0]]
         if limits := graph.clamp_limits(reader):
             return Span(max(limits[0], after.low), min(limits[1], after.high))
         if graph.carried(reader) and len(reader.outputs) == 1 and not _interpolates(reader):
@@ -152,7 +157,7 @@ class Ranges:
         if not isinstance(spec, Elementwise) or spec.activation:
             return Span()
         if spec.function == "add" and len(reader.inputs) == 2 and after.low > -inf:
-            other = self._seen.get(root_of(graph, reader.inputs[reader.inputs[0] is x]))
+            other = self._seen.get(root_of(graph, reader.inputs[1 if reader.inputs[0] is x else 0]))
             is_mask = other and other.high.max() <= 0
             return Span(after.low) if is_mask else Span()
         if spec.function == "hard_sigmoid" and spec.parameters[0] > 0:

@@ -18,7 +18,7 @@ from tensorplan.quantization.integers.graph import FloatGraph
 from tensorplan.quantization.integers.kernels import IntegerKernels
 from tensorplan.quantization.integers.plan import Grid, IntegerNode, Stored
 from tensorplan.quantization.integers.ranges import (
-    Ranges,
+    GridSpans,
     normalized,
     root_of,
     softer_masks,
@@ -50,7 +50,7 @@ class IntegerScheme(Scheme):
             for root in self._roots_read(layer):
                 self._readers[root].append(layer)
         self._seen = observe(self.model, self._watches())
-        self._ranges = {bits: Ranges(graph, self._seen, bits) for bits in (8, 16)}
+        self._ranges = {bits: GridSpans(graph, self._seen, bits) for bits in (8, 16)}
         self._grid, self._rounded = cache(self._new_grid), cache(self._new_rounding)
         self._stored = cache(self._new_constant)
 

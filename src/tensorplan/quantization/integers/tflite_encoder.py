@@ -26,15 +26,10 @@ def set_nodes(model: Model, build: NodeBuilder) -> None:
     graph = model.graph
     graph.nodes = build.nodes
     graph.initializers += build.constants
-    drop_unread_constants(graph)
+    graph.drop_unread_constants()
     for node in graph.nodes:
         node.name = node.name or next((value.name for value in node.outputs if value), "")
     make_names_unique(model)
-
-
-def drop_unread_constants(graph: Graph) -> None:
-    read = {*graph.outputs, *(value for node in graph.nodes for value in node.inputs)}
-    graph.initializers = [value for value in graph.initializers if value in read]
 
 
 class PlanEncoder:

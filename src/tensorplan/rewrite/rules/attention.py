@@ -71,8 +71,8 @@ class _Scaled(NamedTuple):
 
 def _unscaled(rewriter: Rewriter, x: Operand) -> _Scaled:
     if product := rewriter.function(x, "mul", "div", sole=False):
-        is_mul = product.spec.function == "mul"
-        for tensor, factor in [product.operands, product.operands[::-1]][: 1 + is_mul]:
+        is_mul, operands = product.spec.function == "mul", product.operands
+        for tensor, factor in [operands, operands[::-1]] if is_mul else [operands]:
             number = rewriter.constant(factor)
             if (
                 number is not None

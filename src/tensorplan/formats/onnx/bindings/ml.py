@@ -90,7 +90,7 @@ def support_vectors(node: Native) -> Op:
     macs = _count(node, "support_vectors", "coefficients")
     held = macs + _count(node, "rho", "prob_a", "prob_b")
     vectors = sum(node.integers("vectors_per_class")) or node.integer("n_supports", 0)
-    kernels = vectors * weight("exp") * (node.text("kernel_type", "LINEAR") != "LINEAR")
+    kernels = 0 if node.text("kernel_type", "LINEAR") == "LINEAR" else vectors * weight("exp")
     if node.op == "SVMRegressor":
         return Predictor(1, None, macs, kernels, held_parameters=held)
     classes, label = _classes(node)

@@ -21,7 +21,8 @@ const address = {
     let last;
     const watcher = () => {
       const values = keys.map(address.get);
-      if (last === (last = JSON.stringify(values))) return;
+      if (last === JSON.stringify(values)) return;
+      last = JSON.stringify(values);
       react(...values);
     };
     address.watchers.push(watcher);

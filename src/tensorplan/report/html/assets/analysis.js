@@ -4,7 +4,7 @@ const tree = moduleTree(data.nodes, data.modules);
 const { root } = tree;
 const opTypes = ranked(root.byOp).filter(([, ms]) => ms > root.ms / 1000).slice(0, COLOURS);
 const colourOf = (op) => colour(opTypes.findIndex(([name]) => name === op));
-const fused = Map.groupBy(data.nodes, (node) => node.launch);
+const fused = groupBy(data.nodes, (node) => node.launch);
 
 for (const node of data.nodes) {
   node.position = node.index + 1;

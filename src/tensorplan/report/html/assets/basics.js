@@ -15,6 +15,13 @@ function wrappable(text) {
   });
 }
 
+/** As Map.groupBy, which Safari lacks before 17.4. */
+function groupBy(items, keyOf) {
+  const groups = new Map(items.map((item) => [keyOf(item), []]));
+  for (const item of items) groups.get(keyOf(item)).push(item);
+  return groups;
+}
+
 /** An element. Children that are strings become text nodes. */
 function el(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);

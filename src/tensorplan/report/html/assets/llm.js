@@ -8,7 +8,7 @@ const pick = (c) => address.set({ case: c.index || null });
 const verdictOf = (c) => (c.cpu_layers || c.cpu_expert_layers ? "with the CPU" : { true: "yes", false: "no", null: "unknown" }[c.fits]);
 const nameOf = (c, index) => (data.isChoice && !index ? `${c.label} (chosen)` : c.label);
 data.cases.forEach((c, index) => Object.assign(c, { index, name: nameOf(c, index), verdict: verdictOf(c) }));
-for (const [at, members] of Map.groupBy(data.cases, (c) => c.curve)) {
+for (const [at, members] of groupBy(data.cases, (c) => c.curve)) {
   const [c] = members;
   const name = `${setup(c)} in ${c.weights}, ${whole(c.prompt)} in and ${whole(c.generate)} out`;
   Object.assign(data.curves[at], { name, asked: new Map(members.map((member) => [member.batch, member])) });

@@ -7,7 +7,7 @@ const LANES = {
   host: { title: data.sides[0], fill: colour(1) },
 };
 
-const nodesByPiece = Map.groupBy(data.nodes, (node) => node.piece);
+const nodesByPiece = groupBy(data.nodes, (node) => node.piece);
 const nodeTable = table("nodes", data.nodes, [
   { label: "Node", key: "name", open: inspectNode },
   { label: "Op", key: "op" },
