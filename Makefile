@@ -36,8 +36,10 @@ $(BIN)/python:
 	$(BIN)/pip install -q -e '.[all,$*]'
 	touch $@
 
-# The backends of sentence-transformers pin an older transformers, so they get an environment apart.
+# The backends of sentence-transformers pin an older transformers and Hub client than ours. They get an
+# environment apart, and are installed last.
 .venv/.peers: pyproject.toml | $(BIN)/python
 	$(PYTHON) -m venv .venv/peers
-	.venv/peers/bin/pip install -q -e '.[raw]' 'sentence-transformers[onnx,openvino]' nncf scikit-image torch==2.13.0
+	.venv/peers/bin/pip install -q -e '.[raw]' scikit-image torch==2.13.0
+	.venv/peers/bin/pip install -q 'sentence-transformers<6' 'optimum-onnx[onnxruntime]' 'optimum-intel[openvino]<2' 'transformers<5' nncf
 	touch $@
