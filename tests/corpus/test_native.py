@@ -36,3 +36,9 @@ def test_a_voice_is_cut_around_its_noise_and_its_sizes_from_data(monkeypatch):
     left = {node["op"] for piece in result.to_dict()["handed_over"] for node in piece["nodes"]}
     assert "RandomNormalLike" in left
     assert "Conv" not in left
+
+
+def test_a_model_that_amplifies_rounding_compiles(tmp_path):
+    entry = corpus.MODELS["minilm-int8"]
+    (code := tensorplan.compile(entry.path, shapes=entry.inputs)).save(tmp_path)
+    assert code.check.status == "passed"

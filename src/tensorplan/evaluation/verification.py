@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -151,6 +152,16 @@ class Checker:
     def is_chaotic(self) -> bool:
         """Whether the original turns a change in the last bit into other outputs altogether."""
         return any(map(is_past_noise_limit, self._movements))
+
+    def allow_own_spread(self) -> None:
+        """Allows an output twice what the original moves it by itself, past the usual limit.
+
+        It is for another engine, which cannot repeat the roundings of a model that amplifies them.
+        """
+        for moved in filter(is_past_noise_limit, self._movements):
+            if isfinite(moved.error):
+                own = self._plain.get(moved.output, Tolerance())
+                self._plain[moved.output] = own._replace(noise=max(own.noise, 2 * moved.error))
 
     @cached_property
     def _plain(self) -> dict[str, Tolerance]:

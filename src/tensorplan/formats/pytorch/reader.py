@@ -113,8 +113,8 @@ class _GraphReader:
         self._outer_origin = self._origin
         self._values: dict[str, Value] = {}
         self._updated: dict[Value, Value] = outer._updated if outer else {}
-        # For each tensor, all those that share its memory.
-        self._views: dict[Value, list[Value]] = outer._views if outer else {}
+        # For a tensor, the writes to the memory that it shares, and how many of them it reflects.
+        self._writes: dict[Value, tuple[list[Value], int]] = outer._writes if outer else {}
         if self._depth > MAX_NESTING:
             raise LimitError(f"its subgraphs are nested past the limit of {MAX_NESTING}")
 
@@ -144,9 +144,16 @@ class _GraphReader:
         return self._values[name]
 
     def _latest(self, value: Value) -> Value:
-        """After the ops that have written to it in place."""
+        """After the ops that have written in place to it, or to a view of its memory."""
         while value in self._updated:
             value = self._updated[value]
+        writes, reflected = self._writes.get(value, ([], 0))
+        if reflected < len(writes):
+            stale, value = (
+                value,
+                self._emit("update", Identity(), [value, writes[-1]], type_of(value)),
+            )
+            self._updated[stale], self._writes[value] = value, (writes, len(writes))
         return value
 
     def _node(self, record: Json) -> None:
@@ -176,9 +183,8 @@ class _GraphReader:
             node.spec = self._bound(Call(node, arguments, self._emit))
         self._add(node)
         if _is_aliasing(node) and node.inputs and (base := node.inputs[0]):
-            views = self._views.setdefault(base, [base])
-            views += filter(None, node.outputs)
-            self._views.update(dict.fromkeys(filter(None, node.outputs), views))
+            shared = self._writes.setdefault(base, ([], 0))
+            self._writes.update(dict.fromkeys(filter(None, node.outputs), shared))
         if op.endswith("_") and not op.endswith("__") and domain == "aten" and inputs and outputs:
             self._write_back(inputs[0], outputs[0])
 
@@ -211,13 +217,9 @@ class _GraphReader:
     def _write_back(self, target: Value, written: Value) -> None:
         """Records a write in place: after `x[:2].copy_(y)`, whatever reads `x` depends on `y`."""
         self._updated[target] = written
-        sharing = self._views.pop(target, [target])
-        sharing[sharing.index(target)] = written
-        for at, view in enumerate(sharing):
-            if view is not written:
-                sharing[at] = self._emit("update", Identity(), [view, written], type_of(view))
-                self._updated[view] = sharing[at]
-        self._views.update(dict.fromkeys(sharing, sharing))
+        writes, _ = self._writes.get(target, ([], 0))
+        writes.append(written)
+        self._writes[written] = writes, len(writes)
 
     def _body(self, held: Json, graph: Graph) -> "_GraphReader":
         return _GraphReader(held["graph"], graph, self._names, self)
