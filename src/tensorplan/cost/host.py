@@ -41,7 +41,9 @@ def processor_name() -> str:
 
 def is_this_processor(stored_name: str) -> bool:
     """Whether a profile or a plan may be of this machine. Some name only the processor's family."""
-    return stored_name in (processor_name(), platform.processor(), platform.machine())
+    if stored_name == processor_name():  # first, as `platform.processor` may start a process
+        return True
+    return stored_name in (platform.processor(), platform.machine())
 
 
 @cache

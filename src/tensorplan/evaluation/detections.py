@@ -29,13 +29,10 @@ def detector_outputs(outputs: Tensors) -> list[str]:
         if _holds_boxes(name, boxes := floats[name]):
             lead = boxes.shape[:-1]
             beside = [k for k, y in arrays.items() if k != name and y.shape[: len(lead)] == lead]
-            classes = [
-                k for k in beside if arrays[k].shape == lead and _names_classes(k, arrays[k])
-            ]
+            by_box = [key for key in beside if arrays[key].shape == lead]
+            classes = [key for key in by_box if _names_classes(key, arrays[key])]
             if not classes and beside[1:]:  # TFLite's SSD gives them as floats, under no such name
-                classes = [k for k in beside if arrays[k].shape == lead and _is_whole(arrays[k])][
-                    :1
-                ]
+                classes = [key for key in by_box if _is_whole(arrays[key])][:1]
             if scores := [key for key in beside if key in floats and key not in classes]:
                 return [name, scores[0], *classes[:1]]
     return [name for name, y in floats.items() if _is_table(name, y)][:1]

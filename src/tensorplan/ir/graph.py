@@ -140,9 +140,7 @@ class Graph:
     is_function: bool = False  # shared by its callers, where a subgraph belongs to its node
     is_pruned: bool = False  # a node runs only if an output or an effect needs it
     source: object = None
-    namespace: tuple[
-        str, ...
-    ] = ()  # which tells apart functions of one name: a domain, an overload
+    namespace: tuple[str, ...] = ()  # of a function: its domain and its overload
 
     def values(self) -> Iterator[Value]:
         """Every value that this graph defines, once."""

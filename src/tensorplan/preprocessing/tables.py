@@ -132,7 +132,7 @@ def _header_at(rows: Sequence[list[str]]) -> int | None:
     widest = 0
     for at, cells in enumerate(rows[:_MOST_TITLE_ROWS]):
         width = sum(map(bool, cells))
-        if (columns := _columns(cells)) and (width > widest or at == 0):
+        if (columns := _columns(cells)) and width > widest:
             below = [row for row in rows[at + 1 :] if row != cells]
             return None if _holds_classes(below, cells, columns[0][0]) else at
         widest = max(widest, width)

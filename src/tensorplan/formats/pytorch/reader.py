@@ -149,11 +149,9 @@ class _GraphReader:
             value = self._updated[value]
         writes, reflected = self._writes.get(value, ([], 0))
         if reflected < len(writes):
-            stale, value = (
-                value,
-                self._emit("update", Identity(), [value, writes[-1]], type_of(value)),
-            )
-            self._updated[stale], self._writes[value] = value, (writes, len(writes))
+            update = self._emit("update", Identity(), [value, writes[-1]], type_of(value))
+            self._updated[value], self._writes[update] = update, (writes, len(writes))
+            return update
         return value
 
     def _node(self, record: Json) -> None:

@@ -61,11 +61,8 @@ def split_between_engines(inference: Inference, refused: Mapping[Node, str]) -> 
         reasons |= dict.fromkeys(members[at], LIGHT)
 
     needed = needed_for(value.producer for value in graph.outputs)
-    placed, wanted, pieces = (
-        {n for own in members for n in own},
-        [*graph.outputs],
-        list[EnginePiece](),
-    )
+    placed = {node for own in members for node in own}
+    wanted, pieces = [*graph.outputs], list[EnginePiece]()
     for group in reversed(flow.groups(delegated)):
         own = {node: None for at in group for node in members[at] if node in needed}
         # The last piece also gives the outputs that no node computes.

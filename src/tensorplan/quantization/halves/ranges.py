@@ -155,11 +155,8 @@ class Probe:
                 drafts.op("Max", so_far, vector),
             )
             so_far.declared = merged.declared = fact
-            (body,), position, before = (
-                twin.bodies,
-                len(spec.carried),
-                2 if node.op == "Loop" else 0,
-            )
+            (body,), position = twin.bodies, len(spec.carried)
+            before = 2 if node.op == "Loop" else 0
             drafts.move_into(body)
             body.inputs.insert(before + position, so_far)
             body.outputs.insert(before // 2 + position, merged)
