@@ -217,3 +217,28 @@ def test_a_check_reports_the_task_metrics_that_are_missed():
     for factor, count in ((2, 0), (-1, 1)):
         outputs = [{"y": factor * sample.expected["y"]} for sample in checker.reference.samples]
         assert len(missed(checker.scores({"cosine": 0.99}, outputs))) == count
+
+
+def test_a_model_that_amplifies_rounding_is_not_blamed_on_the_engine(engine):
+    def rounds_otherwise_when_fused(graph):
+        if len(graph.output) == 1:
+            graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.float32(1e8 + 8), "gain"))
+
+    text = "g (float[64] x) => (float[64] y) { loud = Mul(x, gain)  y = Sin(loud) }"
+    model = parsed(text, {"gain": np.float32(1e8)})
+    found = tensorplan.compare(model, model, backend=engine(rounds_otherwise_when_fused))
+    assert [each.cause for each in found.divergences] == ["sensitive"]
+
+
+def test_tensors_whose_sizes_depend_on_data_are_traced_a_few_at_a_time(monkeypatch):
+    def run_part(self, part, config):
+        outputs.append(len(part.model.graph.outputs))
+        return real(self, part, config)
+
+    chain = " ".join(f"t{at + 1} = Sin(t{at})" for at in range(60))
+    start = "found = NonZero(x)  t0 = Cast<to = 1>(found)"
+    model = parsed(f"g (float[8] x) => (float[1, n] t60) {{ {start} {chain} }}")
+    outputs, real = [], subjects.ComparedPlan.run_part
+    monkeypatch.setattr(subjects.ComparedPlan, "run_part", run_part)
+    assert tensorplan.compare(model, model).agrees
+    assert max(outputs) < 20

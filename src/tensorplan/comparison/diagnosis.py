@@ -30,12 +30,14 @@ from tensorplan.engines.base import RunError, Tensors
 from tensorplan.errors import blaming
 from tensorplan.evaluation.differences import Tolerance, differences
 from tensorplan.evaluation.metrics import ErrorMeter, largest_error, relative_distance
-from tensorplan.evaluation.tolerances import tolerances_of
+from tensorplan.evaluation.tolerances import nudged, tolerances_of
 from tensorplan.ir import Value
 
 _MOST_EXPLAINED = 32  # divergences, after which the others are only listed
 _GROSS = 1e-3  # an error inside a model that counts even if the outputs do not show it
 _MOST_OF_THE_ERROR = 0.7
+_LEAST_SPREAD = 0.25  # as a share of the error, for the reference's own spread to explain that
+_MOST_LISTED = 8  # ops
 _RUINED = 10.0  # an error that stands for any larger one, where errors are shared out
 
 Progress = Callable[[str, float | None], None]
@@ -161,7 +163,7 @@ def compared(
             search = _searched(sides, inputs, outputs, show)
         show("measuring each layer's effect", None)
         search.measure_effects()
-        causes = _causes(search, outputs)
+        causes = _causes(search, outputs, samples[worst])
         if causes and _is_mended_by_fusing(search, outputs):
             return Diagnosis(reference, other, outputs, search, unfused=next(iter(causes.values())))
         return Diagnosis(reference, other, outputs, search, causes=causes)
@@ -243,7 +245,9 @@ def _borders(
     return found
 
 
-def _causes(search: FaultSearch, outputs: PairedOutputs) -> dict[MatchedRegion, Cause]:
+def _causes(
+    search: FaultSearch, outputs: PairedOutputs, sample: Tensors
+) -> dict[MatchedRegion, Cause]:
     least = _GROSS if outputs.are_same else 0
     if diverging := [r for r in search.regions if r.diverges and (r.own_error or 0) > least]:
         explained = {region: cause_of(search, region) for region in diverging[:_MOST_EXPLAINED]}
@@ -263,16 +267,30 @@ def _causes(search: FaultSearch, outputs: PairedOutputs) -> dict[MatchedRegion, 
                 "unknown", text, node
             )
         }
+    is_ruined = error > search.noise.of_outputs
+    if (
+        is_ruined
+        and (spread := _own_spread(search.sides.reference.subject, sample)) > error * _LEAST_SPREAD
+    ):
+        text = f"the reference itself moves by {spread:.2g} when its inputs change in the last bit"
+        return {last: Cause("sensitive", f"no layer is wrong, but {text}", last.node)}
     if error > max(10 * last.error, last.allowed) and (region := search.find_fusion(output)):
-        engine = search.other.subject.engine_of(region.node)
-        ops = ", ".join(node.op for node in region.nodes)
-        return {
-            region: Cause(
-                "fusion", f"{engine} gives other values where it fuses {ops}", region.node
-            )
-        }
-    if error <= search.noise.of_outputs:
+        return {region: _fusion(search, region)}
+    if not is_ruined:
         return {}
     worst = max(search.regions, key=lambda region: (region.effect or 0, region.own_error or 0))
     text = f"no layer is wrong, but their rounding adds up to {error:.2g}, and this adds most"
     return {worst: Cause("rounding", text, worst.node)}
+
+
+def _own_spread(reference: ComparedModel, sample: Tensors) -> float:
+    """How far the reference's outputs move when its float inputs change in the last bit."""
+    return relative_distance(*reference.outputs([sample, nudged(sample)]))
+
+
+def _fusion(search: FaultSearch, region: MatchedRegion) -> Cause:
+    engine, ops = search.other.subject.engine_of(region.node), [node.op for node in region.nodes]
+    fused = (
+        f"{len(ops)} nodes, from {ops[0]} to {ops[-1]}" if ops[_MOST_LISTED:] else ", ".join(ops)
+    )
+    return Cause("fusion", f"{engine} gives other values where it fuses {fused}", region.node)

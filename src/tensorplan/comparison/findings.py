@@ -19,6 +19,7 @@ ADVICE = {
     "fusion": "Turn the engine's optimizations off, and report it to the engine's makers.",
     "random": "Fix the seed or remove the node; a module must be in eval() when it is exported.",
     "rounding": "Keep the layers with the largest shares in a wider type.",
+    "sensitive": "Judge the two by a metric for their task, as no distance can tell them apart.",
     "unknown": "Write out this part, and compare its nodes with the reference's.",
 }
 

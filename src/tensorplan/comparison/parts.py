@@ -1,7 +1,6 @@
 """Some nodes of a model, as a model that runs on given tensors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from tensorplan.comparison.structure import Structure
@@ -53,7 +52,7 @@ def cut(
         twin.declared = fact.with_unknown_dims() if is_open else fact
         twin.data, twin.is_resizable, twin.open_axes = None, False, ()
     graph.inputs = list(inputs.values())
-    model = replace(whole.with_graph(graph), path=None)
+    model = whole.with_graph(graph)
     return RunnablePart(model, {twin.name: arrays[value] for value, twin in inputs.items()})
 
 

@@ -24,6 +24,7 @@ from tensorplan.plans.plan import StoredPlan
 from tensorplan.plans.trial import opened_as_on_gpu
 
 _SEGMENT_BYTES = 96 << 20  # of the weights and the results of one session
+_UNSIZED_BYTES = _SEGMENT_BYTES // 16  # assumed for a result whose size depends on data
 
 
 class LazyTensors(Mapping[Value, Array]):
@@ -142,7 +143,7 @@ class ComparedPlan(ComparedModel):
                 segment, size = [], 0
             segment.append(node)
             results = (structure.fact(y).nbytes for y in node.outputs if y and y in wanted)
-            size += sum(nbytes for nbytes in results if isinstance(nbytes, int))
+            size += sum(n if isinstance(n, int) else _UNSIZED_BYTES for n in results)
             size += sum(data.nbytes for data in map(stored_data, structure.weights(node)) if data)
         if segment:
             yield segment
@@ -171,7 +172,7 @@ def _own_copy(output: Any) -> Any:
 
 class ComparedProgram(ComparedModel):
     def __init__(self, model: Model, program: WeightedProgram) -> None:
-        self._program, self.model = program, Cloner().model(model)
+        self._program, self.model = program, replace(Cloner().model(model), path=model.path)
         graph, returned = self.model.graph, program.output_names()
         by_name = {value.name: value for value in graph.values()}
         graph.outputs = [by_name[name] for name in dict.fromkeys(returned) if name in by_name]
