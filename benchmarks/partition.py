@@ -32,7 +32,7 @@ def tools(folder: Path) -> None:
 def runner_for(model, delegate, folder: Path, **options):
     import tensorplan
     from tensorplan.engines.config import EngineConfig
-    from tensorplan.plans.folder import PLAN_FILE
+    from tensorplan.formats.folders import PLAN_FILE
     from tensorplan.plans.runner import open_plan
     from tensorplan.plans.schema import read_plan
 

@@ -6,15 +6,19 @@ kernels.csv, whose columns docs/latency.md gives, and devices.csv, with each GPU
 
 import csv
 import sys
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tensorplan import Device
-from tensorplan.calibration.gpus import borrowed, fitted_gpu
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from tensorplan.calibration.gpus import features_for, fitted_gpu
 from tensorplan.calibration.tables import Entry, read_table
 from tensorplan.cost.catalog import BUILT_IN, find_device, write_profile
-from tensorplan.cost.device import TF32
+from tensorplan.cost.device import TF32, Device, matrix_peak
 from tensorplan.cost.latency.calibration import Runtime
+from tensorplan.ir import Array
 
 GPUS = {
     "h100": "NVIDIA H100 80GB HBM3",
@@ -48,6 +52,37 @@ class Measurements:
         device = fitted_gpu(nominal, own + lent, Runtime("eager PyTorch", "2.1", hardware))
         note = "; all but products are scaled from the other GPUs'" if lent else ""
         return replace(device, description=f"{hardware}, in eager PyTorch", source=CREDIT + note)
+
+
+def borrowed(target: Device, donors: Sequence[tuple[Device, Sequence[Entry]]]) -> list[Entry]:
+    """The donors' entries, as they should be on `target`.
+
+    A kernel's time is taken to be in proportion to `flops / peak + traffic / bandwidth`. A product
+    reads its operands again for each tile, so its traffic is its tensors' bytes and so many more
+    for each flop: as many as make the donors agree best.
+    """
+    devices, entries = zip(*((d, entry) for d, own in donors for entry in own), strict=True)
+    cases, times = [entry.case for entry in entries], np.array([entry.ns for entry in entries])
+    counts = [features_for(case)[0].instances[0].counts for case in cases]
+    flops, moved = np.array([(2 * count.macs, count.bytes) for count in counts], float).T
+    numbers = {case: number for number, case in enumerate(dict.fromkeys(cases))}
+    groups = np.array([numbers[case] for case in cases])
+
+    def rates(devices: Iterable[Device]) -> Array:
+        pairs = zip(devices, cases, strict=True)
+        return np.array([(matrix_peak(d, case.dtype), d.gb_per_s) for d, case in pairs]).T
+
+    def cost(rates: Array, bytes_a_flop: float) -> Array:
+        costs: Array = flops / rates[0] + (moved + bytes_a_flop * flops) / rates[1]
+        return costs
+
+    def disagreement(bytes_a_flop: float) -> float:
+        logs = np.log(times / cost(theirs, bytes_a_flop))
+        return float(np.abs(logs - (np.bincount(groups, logs) / np.bincount(groups))[groups]).sum())
+
+    theirs, ours = rates(devices), rates([target] * len(cases))
+    best = minimize_scalar(disagreement, bounds=(0, 1), method="bounded").x
+    return list(map(Entry, cases, times * cost(ours, best) / cost(theirs, best)))
 
 
 def _nominal(row: dict[str, str]) -> Device:

@@ -18,9 +18,13 @@ def _layer(kind, at, width):
     else:
         shapes |= dict.fromkeys(("attn_q", "attn_output"), (width, width))
         shapes |= dict.fromkeys(("attn_k", "attn_v"), (width, CACHE_HEADS * head))
-        if kind != "llama":
+        if kind == "olmo2":
+            shapes |= {"attn_q_norm": (width,), "attn_k_norm": (CACHE_HEADS * head,)}
+        elif kind != "llama":
             shapes |= dict.fromkeys(("attn_q_norm", "attn_k_norm"), (head,))
-    if kind == "gemma3":
+    if kind == "olmo2":  # whose norms come after
+        shapes = {k: shape for k, shape in shapes.items() if k not in ("attn_norm", "ffn_norm")}
+    if kind in ("gemma3", "olmo2"):
         shapes |= dict.fromkeys(("post_attention_norm", "post_ffw_norm"), (width,))
     if kind == "qwen3moe":
         shapes["ffn_gate_inp"] = (width, EXPERTS)
@@ -48,7 +52,7 @@ def write_gguf(path, kind="llama", weights="f16", width=256, layers=6, **splitti
     writer.add_key_length(width // HEADS)
     writer.add_value_length(width // HEADS)
     writer.add_layer_norm_rms_eps(1e-5)
-    if kind == "gemma3":
+    if kind in ("gemma3", "olmo2"):
         writer.add_sliding_window(WINDOW)
     if kind == "lfm2":
         writer.add_shortconv_l_cache(3)

@@ -96,9 +96,11 @@ def needing(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise TensorplanError(
-            f"{purpose} needs {error.name}; run: pip install 'tensorplan[{extra}]'"
-        ) from error
+        raise TensorplanError(f"{purpose} needs {error.name}; {install_hint(extra)}") from error
+
+
+def install_hint(extra: str) -> str:
+    return f"run: {command_line(['pip', 'install', f'tensorplan[{extra}]'])}"
 
 
 def option(keyword: str, value: object = None, /, **by_name: object) -> str:

@@ -2,7 +2,7 @@ import pytest
 
 from tensorplan.cli.budgets import byte_size
 from tensorplan.cli.options import shape
-from tensorplan.errors import command_line
+from tensorplan.errors import command_line, install_hint
 
 
 def test_a_size_with_a_fraction_is_exact():
@@ -21,3 +21,4 @@ def test_commands_are_quoted_for_the_systems_shell(monkeypatch):
     words = ["run", r"C:\m.onnx", "my model.onnx", 'a"&b']
     monkeypatch.setattr("sys.platform", "win32")
     assert command_line(words) == r'run C:\m.onnx "my model.onnx" "a?&b"'
+    assert install_hint("qnn") == 'run: pip install "tensorplan[qnn]"'

@@ -59,7 +59,7 @@ def test_gptq_lowers_the_error_on_inputs_that_move_together():
     seen, fresh = (np.float32(random.normal(size=(300, 12))) @ mixing for _ in range(2))
     plain, fed = (
         rounding.by_channel(matrix, 1),
-        rounding.with_feedback(matrix, rounding.feedback_of(seen)),
+        rounding.by_output(matrix, rounding.feedback_of(seen)),
     )
     errors = [
         error(fresh @ (integers * scales), fresh @ matrix) for integers, scales in (plain, fed)

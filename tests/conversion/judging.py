@@ -10,6 +10,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tensorplan.conversion import to_tflite
+from tensorplan.conversion.builder import narrowed
 from tensorplan.errors import UsageError
 from tensorplan.formats.onnx import from_proto
 from tensorplan.formats.tflite.writer import encoded_file
@@ -19,6 +20,15 @@ from tests import oracle, random_graphs
 from tests.codegen.networks import Network
 
 KERNELS = (OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, OpResolverType.AUTO)
+
+
+def to_converted(port, array):
+    narrow = narrowed(np.asarray(array, port.dtype.numpy))
+    return np.asarray(narrow.transpose(port.permutation), order="C")
+
+
+def to_original(port, array):
+    return np.asarray(np.transpose(array, port.inverse), port.dtype.numpy, order="C")
 
 
 def run(model, feeds, kernels=KERNELS[0]):
@@ -56,10 +66,10 @@ def results_of(source, feeds):
 def check(model, feeds, expected, kernels=KERNELS, tolerance=1e-4):
     converted = to_tflite(model, Pins({name: array.shape for name, array in feeds.items()}))
     verify(converted.model)
-    given = {name: port.to_converted(feeds[name]) for name, port in converted.inputs.items()}
+    given = {name: to_converted(port, feeds[name]) for name, port in converted.inputs.items()}
     for resolver in kernels:
         results = run(converted.model, given, resolver)
-        found = {name: converted.outputs[name].to_original(y) for name, y in results.items()}
+        found = {name: to_original(converted.outputs[name], y) for name, y in results.items()}
         assert_close(found, expected, tolerance)
     return converted
 

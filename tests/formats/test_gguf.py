@@ -1,12 +1,14 @@
 """GGUF headers, against the gguf package's own reader."""
 
+from types import SimpleNamespace
+
 import pytest
 from gguf import GGUFReader
 
 import tensorplan
 from tensorplan.formats.gguf import read_header
 from tensorplan.formats.location import HubFile, Location
-from tests.ggufs import write_gguf
+from tests.ggufs import CACHE_HEADS, HEADS, write_gguf
 
 
 def test_each_tensor_has_the_size_that_the_gguf_package_finds(tmp_path):
@@ -30,16 +32,28 @@ def test_any_shard_or_their_folder_stands_for_them_all(tmp_path):
 
 
 def test_of_a_file_on_the_hub_only_the_header_is_fetched(tmp_path, monkeypatch):
-    def read_range(_, start, length):
+    def fetch_range(_, start, length):
         fetched.append(length)
         return data[start : start + length], len(data)
 
     write_gguf(path := tmp_path / "m.gguf")
     data, fetched = path.read_bytes(), []
-    monkeypatch.setattr(HubFile, "read_range", read_range)
+    monkeypatch.setattr(HubFile, "fetch_range", fetch_range)
     monkeypatch.setattr(HubFile, "download", None)
     command = tensorplan.llm("hf://o/r/f16/m.gguf").llama_server_command
     assert ("--hf-repo o/r --hf-file f16/m.gguf" in command, sum(fetched) < 2e6) == (True, True)
+
+
+def test_the_command_is_quoted_for_the_systems_shell(tmp_path, monkeypatch):
+    write_gguf(path := tmp_path / "my model.gguf")
+    monkeypatch.setattr("tensorplan.errors.sys", SimpleNamespace(platform="win32"))
+    assert f'--model "{path}"' in tensorplan.llm(path).llama_server_command
+
+
+def test_olmo_3_keeps_its_window_though_it_is_stored_as_olmo_2(tmp_path):
+    write_gguf(path := tmp_path / "m.gguf", "olmo2", layers=4)
+    short, long = (tensorplan.llm(path, prompt=n, generate=1).cache_bytes for n in (8191, 16383))
+    assert long - short == 8192 * 2 * CACHE_HEADS * (256 // HEADS) * 2  # one layer in four grows
 
 
 def with_unknown_type(data):

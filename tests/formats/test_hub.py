@@ -1,5 +1,7 @@
 """Addresses on the Hugging Face Hub, against a cache in the layout that its client keeps."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -92,4 +94,19 @@ def test_without_a_network_the_cache_lists_and_opens_files(tmp_path, monkeypatch
     location = Location.of("hf://o/r")
     assert location.neighbours() == ["m.gguf"]
     with location.open("m.gguf") as file:
-        assert file.read() == b"GGUF"
+        assert file.raw.read(2) == b"GG"
+        monkeypatch.setattr(
+            "huggingface_hub.utils.http_stream_backoff", lambda *_, **__: sys.exit()
+        )
+        assert file.read() == b"UF"
+
+
+def test_a_clone_of_a_repository_lists_its_models_too(tmp_path):
+    for name in ("config.json", "onnx/model.onnx", "onnx/model_int8.onnx"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    for command in (tensorplan.analyze, tensorplan.run):
+        with pytest.raises(
+            UsageError, match=r"models:\n  onnx/model.onnx\n  onnx/model_int8.onnx$"
+        ):
+            command(tmp_path)

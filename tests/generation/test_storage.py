@@ -152,7 +152,7 @@ def test_the_files_headers_give_the_size_whatever_the_settings_say(mlp, tmp_path
 
 
 def test_headers_on_the_hub_are_read_by_ranges(tmp_path, monkeypatch):
-    def read_range(file, start, length):
+    def fetch_range(file, start, length):
         data = (tmp_path / file.file).read_bytes()
         return data[start : start + length], len(data)
 
@@ -161,7 +161,7 @@ def test_headers_on_the_hub_are_read_by_ranges(tmp_path, monkeypatch):
     monkeypatch.setattr(
         HubFile, "download", lambda f: downloads.append(f.file) or tmp_path / f.file
     )
-    monkeypatch.setattr(HubFile, "read_range", read_range)
+    monkeypatch.setattr(HubFile, "fetch_range", fetch_range)
     assert tensorplan.llm("hf://o/r").weight_bytes == right
     assert downloads == ["config.json", "model.safetensors.index.json"]
 

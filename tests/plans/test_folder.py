@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import parser
 
 import tensorplan
 from tensorplan.errors import TensorplanWarning, UsageError
@@ -69,3 +70,11 @@ def test_a_plan_of_version_3_opens():
         result = tensorplan.run(SAMPLES / "plan-v3", X)
     assert len(said) == 1
     np.testing.assert_array_equal(result["y"], np.maximum(X["x"], 0))
+
+
+def test_a_plans_own_file_stands_for_it_as_its_folder_does(tmp_path):
+    model = parser.parse_model(
+        '<ir_version: 9, opset_import: ["" : 17]> g (float[4] x) => (float[4] y) { y = Relu(x) }'
+    )
+    tensorplan.partition(model, "nnapi", strategy="all").save(tmp_path)
+    assert tensorplan.infer(tmp_path / "plan.json")["y"].shape == (4,)

@@ -62,6 +62,7 @@ def test_a_label_that_is_no_class_is_named():
     [
         ("a.csv", "text,label\nso good,1\nbad, so bad,0\nso so,1\n", "line 3 has 3 cells"),
         ("a.csv", "remark,mood\nso good,glad\nso bad,sad\n", "cannot tell which columns"),
+        ("a.csv", "tweet\nso good\nso bad\nso so\n", "name them in a first row"),
         ("a.jsonl", '{"text": "a"}\n{"text": }', "not valid JSON.*line 2"),
         ("a.jsonl", '{"text": "a"}\n{"id": 3}', "record 2 has no text"),
         ("a.txt", "a\0b\0", "UTF-8"),

@@ -102,14 +102,17 @@ def _takes_two(function: "Metric") -> bool:
     return True
 
 
-def checked_keep(keep: Mapping[str, float] | None) -> dict[str, float]:
+def checked_keep(keep: Mapping[str, float] | None, *, has_inputs: bool) -> dict[str, float]:
     """Targets for task metrics, by the metrics' names."""
     from tensorplan.evaluation.task_metrics import checked_target, metric_named
 
     for name, target in (given := by_name("keep", keep)).items():
         if not isinstance(target, Real) or isinstance(target, bool):
             raise UsageError(f"the target for {name} must be a number, not {target!r:.40}")
-    return {str(k): checked_target(metric_named(str(k)), float(x)) for k, x in given.items()}
+    targets = {str(k): checked_target(metric_named(str(k)), float(x)) for k, x in given.items()}
+    if targets and not has_inputs:
+        raise UsageError(f"{option('keep')} is judged on real samples; give {option('inputs')}")
+    return targets
 
 
 @contextmanager

@@ -34,8 +34,7 @@ def sizer_for(
     from tensorplan.arena.micro.sizer import MicroSizer
     from tensorplan.rewrite.specializing import specialized
 
-    if (pinned := specialized(model, pins)) is not model:
-        pinned = replace(pinned, path=None)
+    pinned = specialized(model, pins)
     with blaming(model.origin):
         return MicroSizer.of(pinned, pointer_bits, "reference" if kernels is None else kernels)
 
@@ -45,7 +44,7 @@ def check_decidable(footprint: Footprint, limits: ChipBudget) -> None:
     is known."""
     if limits.flash and footprint.flash_bytes is None:
         raise UsageError(f"{option('max_flash')} needs the model's file; save the model first")
-    if limits.ram and footprint.uncounted and not limits.breaches(footprint):
+    if limits.is_kept_by(footprint) is None:
         raise UsageError(
             f"{option('max_ram')} cannot be checked: the arena takes at least "
             f"{footprint.arena_bytes:,} bytes, and what the kernels of "

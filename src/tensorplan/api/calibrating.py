@@ -13,10 +13,10 @@ from tensorplan.calibration.machine import calibrated_host
 from tensorplan.calibration.suites import suite_for
 from tensorplan.calibration.tables import read_table
 from tensorplan.cost.catalog import check_writable, find_device, own_profile, write_profile
-from tensorplan.cost.device import Device
+from tensorplan.cost.device import Device, engine_spelling
 from tensorplan.cost.latency.calibration import Runtime
 from tensorplan.engines.registry import own_backend
-from tensorplan.errors import TensorplanError, UsageError, blaming, needing, no_such, warn
+from tensorplan.errors import TensorplanError, UsageError, blaming, needing, no_such, option, warn
 from tensorplan.files import same_file
 from tensorplan.limits import CALIBRATION_SECONDS
 from tensorplan.report.calibration import calibration_document, calibration_page
@@ -52,12 +52,14 @@ def calibrate(
     `threads` is by default what the runtime would use. `output` gets a copy of the profile.
     `progress` is called with the step at hand and the share that is done.
     """
-    least, _, most = CALIBRATION_SECONDS
+    least, usual, most = CALIBRATION_SECONDS
     if not least <= seconds <= most:
         raise UsageError(f"seconds must be from {least} to {most}, not {seconds:g}")
     threads = checked_threads(threads)
     progress = progress or (lambda step, done: None)
-    if backend.lower() in ("llama.cpp", "llamacpp", "llama-cpp"):
+    if engine_spelling(backend) == "llama.cpp":
+        if seconds != usual:
+            raise UsageError(f"llama.cpp's probes are fixed, so leave out {option('seconds')}")
         return _llama_cpp(threads, output, progress)
     suite = suite_for(backend)
     is_own = suite.backend == own_backend(suite.blank)

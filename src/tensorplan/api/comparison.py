@@ -28,7 +28,7 @@ from tensorplan.comparison.reproducer import Reproducer, reproducer
 from tensorplan.comparison.samples import renamed, seeded
 from tensorplan.engines.base import Tensors
 from tensorplan.engines.config import EngineConfig
-from tensorplan.errors import UsageError, blaming, option
+from tensorplan.errors import UsageError, blaming
 from tensorplan.evaluation.arrays import write_npz
 from tensorplan.evaluation.samples import each_sample
 from tensorplan.evaluation.scoring import Score, Scorer
@@ -115,9 +115,8 @@ def compare(
     `other` runs. The two agree if only rounding sets them apart, or else if they meet `max_error`
     and the targets in `keep`, where those are given.
     """
-    limit, targets = None if max_error is None else checked_error(max_error), checked_keep(keep)
-    if targets and inputs is None:
-        raise UsageError(f"{option('keep')} is judged on real samples; give {option('inputs')}")
+    limit = None if max_error is None else checked_error(max_error)
+    targets = checked_keep(keep, has_inputs=inputs is not None)
     given = None if inputs is None or is_raw(inputs) else all_arrays_of(inputs)
     pins = pins_of(shapes, dims, values, ignore_stored_shapes)
     plain = EngineConfig(reference_backend, device=reference_provider)

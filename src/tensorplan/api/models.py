@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorplan import formats
 from tensorplan.errors import UsageError, blaming
+from tensorplan.formats.folders import plan_file_at
 from tensorplan.heap import gc_paused
 from tensorplan.ir import Model
 from tensorplan.scratch import new_folder, scratch_folder
@@ -57,7 +58,7 @@ def load(
         raise UsageError("example_inputs and dynamic_shapes are only for a PyTorch module")
     with gc_paused():
         if isinstance(source, str | os.PathLike):
-            if (plan_file := Path(source).expanduser() / "plan.json").is_file():
+            if plan_file := plan_file_at(source):
                 return replace(_only_piece(plan_file), origin=os.fspath(source))
             _refuse_bare_repository(os.fspath(source))
             return formats.load(os.fspath(source), signature)
@@ -80,10 +81,7 @@ def load_runnable(
     from tensorplan.exporting.sources import exported, read_export
     from tensorplan.report.terminal import progress
 
-    if (
-        isinstance(source, str | os.PathLike)
-        and not Path(source, "plan.json").expanduser().is_file()
-    ):
+    if isinstance(source, str | os.PathLike) and not plan_file_at(source):
         with blaming(address := os.fspath(source)):
             if location := repository_at(address):
                 return read_export(exported_repository(location, progress), address)

@@ -16,11 +16,11 @@ from tensorplan.evaluation.samples import Annotated, Samples, given_sample, spre
 from tensorplan.evaluation.task_metrics import AccuracyDrop, metric_named
 from tensorplan.exporting.repositories import preprocessing_at
 from tensorplan.exporting.sources import exported_preprocessing, preprocessing_failure
+from tensorplan.formats.folders import plan_file_at
 from tensorplan.inference import Pins
 from tensorplan.inference.pins import NO_PINS, input_facts
 from tensorplan.inference.symbols import Symbols
 from tensorplan.ir import Fact, Model
-from tensorplan.plans.folder import PLAN_FILE
 from tensorplan.plans.schema import read_plan
 from tensorplan.preprocessing.examples import SUFFIXES, class_numbers, read_examples
 from tensorplan.preprocessing.feeding import Feeder, has_channels_last
@@ -60,8 +60,8 @@ def no_preprocessing(model: Model, advice: str) -> UsageError:
 
 
 def _of_plan_in(folder: str | PathLike[str]) -> Preprocessing | None:
-    plan_file = Path(folder).expanduser() / PLAN_FILE
-    return read_plan(plan_file).preprocessing if plan_file.is_file() else None
+    plan_file = plan_file_at(folder)
+    return read_plan(plan_file).preprocessing if plan_file and plan_file.is_file() else None
 
 
 def _image_processor(model: Model, image: ImageOptions) -> ImageProcessor:

@@ -36,12 +36,12 @@ from tensorplan.evaluation.samples import each_sample
 from tensorplan.evaluation.task_metrics import AccuracyDrop, metric_named
 from tensorplan.evaluation.verdict import Verdict
 from tensorplan.evaluation.verification import checker_for, missed
+from tensorplan.formats.folders import PLAN_FILE, plan_file_at
 from tensorplan.formats.footprint import has_linked_weights, require_weights
 from tensorplan.formats.scratch import written
 from tensorplan.inference import Pins
 from tensorplan.ir import Graph, Model
 from tensorplan.ops.datasets import is_pipeline
-from tensorplan.plans.folder import PLAN_FILE, plan_file_at
 from tensorplan.plans.inputs import feeds_for
 from tensorplan.plans.plan import StoredPlan
 from tensorplan.plans.runner import open_plan

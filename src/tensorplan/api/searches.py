@@ -37,10 +37,8 @@ def search_terms(
     max_error, metric = checked_error(max_error), guarded_metric(metric)
     if not (is_number(seconds) and 0 < seconds < inf):
         raise UsageError(f"{option('seconds')} must be above 0")
-    if targets := checked_keep(keep):
+    if targets := checked_keep(keep, has_inputs=has_inputs):
         max_error = inf if max_error == ROUNDING and not metric else max_error
-        if not has_inputs:
-            raise UsageError(f"{option('keep')} is judged on real samples; give {option('inputs')}")
     threads = checked_threads(threads)
     return SearchOptions(
         Goal.SPEED, max_error, metric, seconds, threads, (), None, lambda *_: None, targets

@@ -168,6 +168,6 @@ def _in_order(model: Model, kernels: Iterable[Node]) -> Model:
         else:
             order[pending.pop()] = None
     cloner = Cloner()
-    copy = replace(cloner.model(model), path=None)
+    copy = cloner.model(model)
     copy.graph.nodes = [cloner.nodes[node] for node in order]
     return copy

@@ -1,13 +1,11 @@
 """How a converted model's inputs and outputs differ from the original's."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorplan.conversion.builder import Builder, Unsupported, narrow_type, narrowed
-from tensorplan.errors import UsageError
+from tensorplan.conversion.builder import Builder, narrow_type
 from tensorplan.ir import Array, Cloner, DType, Fact, Model, Op, Value
 from tensorplan.ops.elementwise import Cast
 from tensorplan.ops.movement import Transpose
@@ -26,17 +24,6 @@ class Port(NamedTuple):
     def inverse(self) -> tuple[int, ...]:
         return tuple(np.argsort(self.permutation).tolist())
 
-    def to_converted(self, array: Array) -> Array:
-        """An array of the original model's, as the converted one takes or gives it."""
-        try:
-            narrow = narrowed(np.asarray(array, self.dtype.numpy))
-        except Unsupported as error:
-            raise UsageError(f"a TFLite model cannot take this input: {error}") from None
-        return np.asarray(narrow.transpose(self.permutation), order="C")
-
-    def to_original(self, array: Array) -> Array:
-        return np.asarray(np.transpose(array, self.inverse), self.dtype.numpy, order="C")
-
 
 class Converted(NamedTuple):
     model: Model
@@ -49,7 +36,7 @@ def with_original_ports(model: Model, converted: Converted) -> Model:
 
     `model` is `converted.model`, or one made from it whose inputs and outputs have the same types.
     """
-    model = replace(Cloner().model(model), path=None)
+    model = Cloner().model(model)
     graph, b = model.graph, Builder()
     b.facts.update((v, v.declared) for v in (*graph.inputs, *graph.outputs) if v.declared)
     for at, inner in enumerate(graph.inputs):
@@ -59,7 +46,7 @@ def with_original_ports(model: Model, converted: Converted) -> Model:
             fact = Fact(port.dtype, tuple(shape[axis] for axis in port.inverse))
             outer = graph.inputs[at] = b.new_value("input", fact)
             _applied(b, steps, outer)
-            b.nodes[-1].outputs, inner.producer = [inner], b.nodes[-1]
+            b.give(inner)
             inner.is_resizable, inner.alias = False, None
             _hand_name_over(inner, outer)
     first, outers = len(b.nodes), {}

@@ -68,6 +68,12 @@ PEAK_DTYPES = [*(dtype.value for dtype in DType if dtype.bits and not dtype.star
 _SLOWEST = 1e-12
 
 
+def engine_spelling(name: str) -> str:
+    """An engine's name as `ENGINES` has it, from the ways in which people type it."""
+    name = name.strip().lower()
+    return "llama.cpp" if name in ("llamacpp", "llama-cpp", "llama_cpp") else name
+
+
 def is_number(given: object) -> bool:
     return isinstance(given, Real) and not isinstance(given, bool)
 

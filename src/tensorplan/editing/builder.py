@@ -97,6 +97,11 @@ class NodeBuilder:
         self._drafted(node)
         return outputs
 
+    def give(self, result: Value) -> None:
+        """Makes the latest node give this value in place of its own."""
+        result.producer = self.nodes[-1]
+        result.producer.outputs = [result]
+
     def value(self, operand: Operand, like: Value | None = None) -> Value | None:
         """Drafts a constant for an array. It is named and quantized as `like` is."""
         if operand is None or isinstance(operand, Value):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from tensorplan.cost.host import usable_cores
 from tensorplan.engines.config import EngineConfig
-from tensorplan.errors import TensorplanError, UsageError
+from tensorplan.errors import TensorplanError, UsageError, install_hint
 from tensorplan.ir import Model, Node
 
 Tensors: TypeAlias = Mapping[str, Any]  # arrays, or lists of them for sequences
@@ -69,6 +69,9 @@ class Engine:
     is_searched: ClassVar[bool] = True
     """Whether `tune` tries it without being asked to."""
 
+    hands_over: ClassVar[bool] = False
+    """Whether it leaves the nodes that it refuses to the format's own runtime."""
+
     float_step: ClassVar[float] = 0
     """How far it may be off, as a share of an output's peak, if it computes in a narrow float."""
 
@@ -85,8 +88,8 @@ class Engine:
     def require(self) -> None:
         """Raises an error that says how to install it, if it is missing."""
         if not self.is_installed():
-            wanted = f"'tensorplan[{self.extra}]'" if self.extra else self.package
-            raise TensorplanError(f"{self.package} is not installed; run: pip install {wanted}")
+            hint = install_hint(self.extra) if self.extra else f"run: pip install {self.package}"
+            raise TensorplanError(f"{self.package} is not installed; {hint}")
 
     def version(self) -> str:
         return metadata.version(self.package) if self.package else ""

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 class Native(Engine):
     formats = ("onnx", "tflite", "tensorflow")
+    hands_over = True
     is_reentrant = True
     fast_precisions = ("int8", "bfloat16")
 

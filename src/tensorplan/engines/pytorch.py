@@ -9,6 +9,7 @@ import operator
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -24,7 +25,7 @@ from tensorplan.ir import Array, DType
 _ON_SIZES = {
     "_operator": (
         operator,
-        "add sub mul neg pos mod pow floordiv truediv eq ne lt le gt ge and_ or_",
+        "add sub mul neg pos mod pow floordiv truediv eq ne lt le gt ge and_ or_ getitem",
     ),
     "math": (math, "ceil floor trunc sqrt"),
 }
@@ -34,6 +35,9 @@ _SYMBOLIC: dict[str, Callable[..., Any]] = {
     "torch.sym_max": max,
     "torch.sym_min": min,
     "torch.sym_not": operator.not_,
+    "torch.sym_ite": lambda condition, yes, no: yes if condition else no,
+    "torch.sym_sum": sum,
+    "torch.sym_sqrt": math.sqrt,
 }
 
 
@@ -56,7 +60,7 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "as_device": lambda _: _torch().device("cpu"),
     "as_graph": lambda held: lambda *operands: _call(held["graph"], operands),
 }
-_WITHOUT_GRADIENTS = ".wrap_with_set_grad_enabled"
+_WITHOUT_GRADIENTS = "torch.ops.higher_order.wrap_with_set_grad_enabled"
 _UPDATED = ".update"
 _KEYWORD = 2  # ArgumentKind
 
@@ -120,7 +124,7 @@ class _Scope:
             names_in(*graph["inputs"], *(y for node in graph["nodes"] for y in node["outputs"]))
         )
         for node in graph["nodes"]:
-            if node["target"].endswith(_WITHOUT_GRADIENTS):
+            if node["target"] == _WITHOUT_GRADIENTS:
                 _, body, *operands = (given["arg"] for given in node["inputs"])
                 inner = _Scope(body := body["as_graph"]["graph"], map(self.argument, operands))
                 yield from (each for each in inner.results(body) if each[1] not in own)
@@ -184,8 +188,15 @@ def _all_nodes(graph: Json) -> Iterator[Json]:
 
 
 def _writes(target: str) -> bool:
-    function = None if target.endswith(_WITHOUT_GRADIENTS) else _function(target)
+    function = None if target == _WITHOUT_GRADIENTS else _function(target)
     return bool((schema := getattr(function, "_schema", None)) and schema.is_mutable)
+
+
+def is_allowed(target: str) -> bool:
+    """Whether a program from a file may call this."""
+    with suppress(RunError):
+        return target == _WITHOUT_GRADIENTS or bool(_function(target))
+    return False
 
 
 @cache
@@ -196,11 +207,11 @@ def _function(target: str) -> Callable[..., Any]:
             return lambda condition, yes, no, operands: (yes if condition else no)(*operands)
         case ["torch", "ops", "higher_order", "wrap_with_autocast"]:
             return _with_autocast
-        case ["torch", "ops", "aten", op, _] if op.startswith(("_assert", "sym_constrain")):
-            return lambda *_, **__: None
         case ["torch", "ops", "aten" | "prims" as domain, op, overload] if op not in _REACH_OUTSIDE:
             name = f"{domain}::{op}" if overload == "default" else f"{domain}::{op}.{overload}"
             if torch._C._dispatch_has_kernel(name):  # TorchScript's ops, which write files, do not
+                if op.startswith(("_assert", "sym_constrain")):
+                    return lambda *_, **__: None
                 function: Callable[..., Any] = getattr(getattr(torch.ops, domain), op)
                 return getattr(function, overload)  # type: ignore[no-any-return]
         case [module, name] if module in _ON_SIZES and name in _ON_SIZES[module][1].split():

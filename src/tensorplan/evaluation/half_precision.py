@@ -7,7 +7,6 @@ around each op make the CPU do the same. Other formats' runtimes round after eac
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -49,7 +48,7 @@ def as_on_gpu(model: Model) -> Model:
 
     Its bfloat16 inputs and outputs are float32, as ONNX Runtime takes no such arrays.
     """
-    model = replace(Cloner().model(model), path=None)
+    model = Cloner().model(model)
     rounder = _Rounder(model)
     for graph in model.graphs():
         graph.nodes = [each for node in graph.nodes for each in rounder.rounded(node)]

@@ -14,20 +14,13 @@ import torch
 from torch._export.serde import schema, serialize
 from torch.utils import _pytree as pytree
 
-from tensorplan.engines.pytorch import as_tensor
+from tensorplan.engines.pytorch import as_tensor, is_allowed
 from tensorplan.errors import ModelError
 from tensorplan.exporting.cache import MODEL_FILE
 from tensorplan.exporting.programs import export_program
 from tensorplan.formats.pytorch.weights import read_program_file
 
 _NAME = re.compile(r"[\w.]*", re.ASCII)
-_OP = re.compile(
-    r"torch\.ops\.(aten|prims)\.(?!from_file|save|_print)\w+\.[A-Za-z]\w*"
-    r"|torch\.ops\.higher_order\.(cond|wrap_with_set_grad_enabled|wrap_with_autocast)"
-    r"|_operator\.(add|sub|mul|floordiv|truediv|mod|pow|neg|pos|eq|ne|lt|le|gt|ge|and_|or_|getitem)"
-    r"|math\.(ceil|floor|trunc|sqrt)|torch\.sym_[a-z]+",
-    re.ASCII,
-)
 _FUNCTIONS = re.compile(
     "Symbol|Integer|Float|Rational|Add|Mul|Pow|Max|Min|(Python)?Mod|(Floor|Ceil|Clean)Div|And|Or|Not"
     "|(Floor|Ceil|Trunc|Round)ToInt|ToFloat|(Int|Float)TrueDiv|PowByNatural|Equality|Unequality"
@@ -76,7 +69,7 @@ def _vetted(item: Any, key: str = "") -> Any:
     if not isinstance(item, str) or key in ("as_string", "as_strings"):
         return item
     if key in ("target", "as_operator"):
-        if not _OP.fullmatch(item):
+        if not (_NAME.fullmatch(item) and is_allowed(item)):
             raise ModelError(f"the op {item!r:.80} is not among PyTorch's own")
     elif key in ("as_float", "as_floats") and item == "-Infinity":
         return item

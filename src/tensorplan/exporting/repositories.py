@@ -5,12 +5,12 @@ from pathlib import Path, PurePosixPath
 from tensorplan.errors import ModelError, UsageError, blaming
 from tensorplan.exporting.cache import EXPORTING, PREPROCESSING_FILE, Progress, cached, require
 from tensorplan.exporting.sentence_modules import read_modules
-from tensorplan.formats.folders import CONFIG, entry_of
+from tensorplan.formats.folders import CONFIG, entry_in
 from tensorplan.formats.location import Location
+from tensorplan.formats.safetensors import WEIGHTS, weight_files
 from tensorplan.preprocessing.stored import Preprocessing, read_preprocessing
 from tensorplan.records import Record
 
-_WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
 _SETTINGS = (".json", ".txt", ".model", ".spm")  # of the model, its tokenizer and its processor
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 
@@ -19,10 +19,7 @@ def repository_at(address: str) -> Location | None:
     """The place of its config.json, if the address stands for a PyTorch checkpoint."""
     location = Location.of(address)
     if location.path.is_dir():
-        names = [path.name for path in location.path.iterdir()]
-        has_exports = any(name.lower().endswith((".onnx", ".tflite", ".pb")) for name in names)
-        is_checkpoint = entry_of(names, has_exports=has_exports) == CONFIG
-        return Location(location.path / CONFIG) if is_checkpoint else None
+        return Location(location.path / CONFIG) if entry_in(location.path) == CONFIG else None
     return location if location.path.name == CONFIG else None
 
 
@@ -33,22 +30,15 @@ def exported_repository(location: Location, progress: Progress) -> Path:
     with blaming(CONFIG):
         _check_config(Record.of_json(location.path), is_embedder="modules.json" in names)
     files = _settings(location, names)
-    if _WEIGHTS in names:
-        weights = [_WEIGHTS]
-    elif _SHARDS in names:
-        with blaming(_SHARDS):
-            shards = Record.of_json(location.beside(_SHARDS)).table("weight_map")
-            weights = sorted({shards.get(key, str) for key in shards})
-    else:
-        weights = []
+    weights = weight_files(location, names)
     if not weights or not all(name.endswith(".safetensors") for name in weights):
         raise ModelError(
-            f"it has no {_WEIGHTS}, and other weights are pickles, which can run code. "
+            f"it has no {WEIGHTS}, and other weights are pickles, which can run code. "
             "If you trust them, load the model with transformers and call save_pretrained"
         )
     for kind, path in read_modules(location.path.parent):
         if kind == "Dense":
-            weights.append(str(PurePosixPath(path, _WEIGHTS)))
+            weights.append(str(PurePosixPath(path, WEIGHTS)))
     files += map(location.fetch, weights)
     with progress(EXPORTING):
         return cached("models.export_repository", location.path.parent, files, versions)

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Collection
+from itertools import chain
+from os import PathLike
 from pathlib import Path
 
 from tensorplan.errors import blaming
 from tensorplan.records import Record
 
 CONFIG, GENAI_CONFIG = "config.json", "genai_config.json"
-GGUF = ".gguf"
+GGUF, PLAN_FILE = ".gguf", "plan.json"
 # Projectors, importance matrices, and shards after the first.
 _AUXILIARY_GGUF = re.compile(r"mmproj|(^|\.)imatrix[^-]*\.gguf$|-(?!00001)\d{5}-of-\d{5}\.gguf$")
 _MODEL_FILE = re.compile(r"[^.].*\.(onnx|onnxtxt|tflite|pb|pbtxt|pt2|gguf)", re.IGNORECASE)
@@ -36,6 +38,22 @@ def entry_of(names: Collection[str], *, has_exports: bool) -> str | None:
         return found
     models = [name for name in names if is_model_file(name) and not _AUXILIARY_GGUF.search(name)]
     return models[0] if len(models) == 1 and models[0].lower().endswith(GGUF) else None
+
+
+def entry_in(folder: Path) -> str | None:
+    """`entry_of` for a local folder. As on the Hub, exports may lie in a subfolder like `onnx`."""
+    names = [path.name for path in folder.iterdir()]
+    nested = (path.name for path in folder.glob("*/*") if CONFIG in names)
+    return entry_of(names, has_exports=any(map(is_model_file, chain(names, nested))))
+
+
+def plan_file_at(address: str | PathLike[str]) -> Path | None:
+    """Where the plan is, if the address names a plan's folder or its file, and not a model."""
+    path = Path(address).expanduser()
+    if (path / PLAN_FILE).exists() or any(path.glob("piece-*")):
+        return path / PLAN_FILE
+    is_of_repository = path.name.endswith((CONFIG, "tokenizer.json"))
+    return path if path.suffix.lower() == ".json" and not is_of_repository else None
 
 
 def genai_decoder(path: Path) -> str:

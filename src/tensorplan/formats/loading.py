@@ -10,7 +10,7 @@ from tensorplan.formats.folders import (
     CONFIG,
     GENAI_CONFIG,
     GGUF,
-    entry_of,
+    entry_in,
     genai_decoder,
     is_model_file,
 )
@@ -79,10 +79,12 @@ def _model_file(location: Location) -> Location:
 
 
 def _entry_in(folder: Path) -> Path:
-    files = sorted(folder.iterdir())
-    exports = [path for path in files if is_model_file(path.name)]
-    if name := entry_of([path.name for path in files], has_exports=bool(exports)):
+    if name := entry_in(folder):
         return folder / name
+    exports = [path for path in sorted(folder.iterdir()) if is_model_file(path.name)]
+    if not exports and (folder / CONFIG).exists():
+        nested = (path for path in sorted(folder.glob("*/*")) if is_model_file(path.name))
+        raise choose_one([path.relative_to(folder).as_posix() for path in nested])
     if exports[1:]:
         raise choose_one([path.name for path in exports])
     inside = [path.parent for path in sorted(folder.glob("*/saved_model.pb*"))] + exports

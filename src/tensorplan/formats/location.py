@@ -77,18 +77,12 @@ class HubFile:
             )
         return None
 
-    def read_range(self, start: int, length: int) -> tuple[bytes, int]:
-        """Some of its bytes, and its size. Without a network, the cache serves."""
-        try:
-            return self._fetch_range(start, length)
-        except TensorplanError:
-            if not ((snapshot := self._cached_snapshot()) and (snapshot / self.file).is_file()):
-                raise
-            with (snapshot / self.file).open("rb") as file:
-                file.seek(start)
-                return file.read(length), file.seek(0, os.SEEK_END)
+    def cached(self) -> Path | None:
+        snapshot = self._cached_snapshot()
+        return snapshot / self.file if snapshot and (snapshot / self.file).is_file() else None
 
-    def _fetch_range(self, start: int, length: int) -> tuple[bytes, int]:
+    def fetch_range(self, start: int, length: int) -> tuple[bytes, int]:
+        """Some of its bytes, and its size."""
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import (  # type: ignore[attr-defined]
             build_hf_headers,
@@ -127,6 +121,20 @@ class _HubStream(io.RawIOBase):
     def __init__(self, file: HubFile) -> None:
         self._file, self._position = file, 0
         self._size: int | None = None
+        self._cached: Path | None = None
+
+    def _read_range(self, start: int, length: int) -> tuple[bytes, int]:
+        """Once the Hub has failed to answer, the cache serves, so that it is not awaited again."""
+        if self._cached is None:
+            try:
+                return self._file.fetch_range(start, length)
+            except TensorplanError:
+                if (cached := self._file.cached()) is None:
+                    raise
+                self._cached = cached
+        with self._cached.open("rb") as file:
+            file.seek(start)
+            return file.read(length), file.seek(0, os.SEEK_END)
 
     def readable(self) -> bool:
         return True
@@ -136,7 +144,7 @@ class _HubStream(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END:
-            self._position = (self._size or self._file.read_range(0, 1)[1]) + offset
+            self._position = (self._size or self._read_range(0, 1)[1]) + offset
         else:
             self._position = offset + (self._position if whence == os.SEEK_CUR else 0)
         return self._position
@@ -145,7 +153,7 @@ class _HubStream(io.RawIOBase):
         if self._size is not None and self._position >= self._size:
             return 0
         view = memoryview(buffer)
-        data, self._size = self._file.read_range(self._position, len(view))
+        data, self._size = self._read_range(self._position, len(view))
         view[: len(data)] = data
         self._position += len(data)
         return len(data)

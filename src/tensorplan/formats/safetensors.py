@@ -1,6 +1,7 @@
 """The sizes of a checkpoint's tensors, from the headers of its safetensors files."""
 
 import json
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from math import prod
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from tensorplan.errors import ModelError, blaming
 from tensorplan.formats.location import Location
 
-_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _READERS = 8  # a large model has a hundred shards, and each takes a request or two
 
@@ -24,21 +25,17 @@ class StoredTensor(NamedTuple):
 def stored_tensors(config: Location) -> list[StoredTensor]:
     """Of the checkpoint beside a config.json. Empty unless all of its files are there."""
     names = config.neighbours()
-    if _WHOLE in names:
-        shards = [_WHOLE]
-    elif _INDEX in names:
-        with blaming(_INDEX):
-            shards = _shards(config)
-    else:
-        return []
-    if not set(shards).issubset(names):
+    if not set(shards := weight_files(config, names)).issubset(names):
         return []
     with ThreadPoolExecutor(_READERS) as pool:
         return [tensor for found in pool.map(partial(_header, config), shards) for tensor in found]
 
 
-def _shards(config: Location) -> list[str]:
-    with config.fetch(_INDEX).open("rb") as file:
+def weight_files(config: Location, names: Collection[str]) -> list[str]:
+    """The one file, or the shards that the index lists. `names` are those beside the config."""
+    if WEIGHTS in names or _INDEX not in names:
+        return [WEIGHTS] if WEIGHTS in names else []
+    with blaming(_INDEX), config.fetch(_INDEX).open("rb") as file:
         try:
             return sorted(set(map(str, json.load(file)["weight_map"].values())))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

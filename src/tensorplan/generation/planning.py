@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorplan.cost.device import ENGINES, Device
+from tensorplan.cost.device import ENGINES, Device, engine_spelling
 from tensorplan.cost.largest import largest_that_fits
 from tensorplan.errors import UsageError, no_such, option
 from tensorplan.formats.pytorch.checkpoint import Checkpoint
@@ -62,9 +62,7 @@ def engine_name(model: Model, device: Device, question: Question) -> str | None:
     checkpoint = model.source if isinstance(model.source, Checkpoint) else None
     types = [name for name in (question.weights, question.cache) if name]
     if question.engine:
-        name = str(question.engine).strip().lower()
-        name = "llama.cpp" if name in ("llamacpp", "llama-cpp", "llama_cpp") else name
-        if name not in ENGINES:
+        if (name := engine_spelling(str(question.engine))) not in ENGINES:
             raise no_such("engine", name, ENGINES)
         return name
     if checkpoint and (checkpoint.gguf or any(map(is_its_own, types))):

@@ -22,8 +22,9 @@ class Cloner:
         self._share_functions = share_functions
 
     def model(self, model: Model) -> Model:
+        """The copy is for changing, so the original's file does not stand for it."""
         functions = [self.graph(function) for function in model.functions]
-        return replace(model, graph=self.graph(model.graph), functions=functions)
+        return replace(model, graph=self.graph(model.graph), functions=functions, path=None)
 
     def graph(self, graph: Graph) -> Graph:
         if graph not in self.graphs:

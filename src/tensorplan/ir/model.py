@@ -62,7 +62,7 @@ class Model:
         """The model around another main graph, without the functions that this does not call."""
         called = {(inner.namespace, inner.name) for inner in graph.walk() if inner.is_function}
         functions = [f for f in self.functions if (f.namespace, f.name) in called]
-        return replace(self, graph=graph, functions=functions)
+        return replace(self, graph=graph, functions=functions, path=None)
 
     def __repr__(self) -> str:
         return f"<{self.dialect.name} model {self.origin!r}, {len(self.graph.nodes)} nodes>"

@@ -11,25 +11,15 @@ from typing import Any
 from tensorplan import formats
 from tensorplan.errors import TensorplanError, UsageError, holding_warnings
 from tensorplan.files import Chunk, holds, locked, same_file, write_atomically
-from tensorplan.formats.folders import CONFIG, GENAI_CONFIG
+from tensorplan.formats.folders import PLAN_FILE
 from tensorplan.formats.footprint import outside_constants
 from tensorplan.ir import Model
 from tensorplan.preprocessing.stored import Preprocessing, encoded
 from tensorplan.records import Record
 
-PLAN_FILE = "plan.json"
 _EXTRAS = ("preprocessing", "compiled")  # the tables that name a file which is no piece
 _DRAFT = ".plan-draft-"
 _COPIED_BYTES = 1 << 22  # at a time
-
-
-def plan_file_at(path: Path) -> Path | None:
-    """Where the plan is, if `path` names a plan and not a model."""
-    if (path / PLAN_FILE).exists() or any(path.glob("piece-*")):
-        return path / PLAN_FILE
-    return (
-        path if path.suffix.lower() == ".json" and path.name not in (CONFIG, GENAI_CONFIG) else None
-    )
 
 
 def write_folder(

@@ -70,11 +70,11 @@ def timed(runner: PlanRunner, feeds: Tensors, runs: int) -> Timed:
 
 
 def handovers_of(model: Model, config: EngineConfig, feeds: Tensors) -> list[Handover]:
-    """What an engine leaves to another, with its time. Only `native` leaves any."""
-    if config.backend != "native":
+    """What an engine leaves to another, with its time."""
+    if not (engine := find_engine(str(config.backend))).hands_over:
         return []
     with written(model) as path:
-        if not find_engine(config.backend).refusals(model, path, config):
+        if not engine.refusals(model, path, config):
             return []
         plan = replace(
             StoredPlan.of_model(model, path), pieces=[StoredPiece(model, path, engine=config)]

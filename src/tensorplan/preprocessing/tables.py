@@ -180,9 +180,15 @@ def _guessed_columns(rows: Sequence[list[str]]) -> tuple[list[int], int | None]:
     # A column of numbers, or of a few words that repeat, is no text.
     columns = [{cells[at] for cells in rows[1:] if at < len(cells)} for at in texts]
     is_wordless = any(not any(" " in cell for cell in column) for column in columns)
-    if len(texts) > 2 or (texts[1:] and rows[1:] and is_wordless):
+    if len(texts) > 2 or (texts[1:] and rows[1:] and is_wordless) or _seems_a_header(rows):
         raise UsageError(
             "cannot tell which columns hold the text; name them in a first row: text, or query "
             "and passage, and perhaps label"
         )
     return texts, width - 1 if has_label else None
+
+
+def _seems_a_header(rows: Sequence[list[str]]) -> bool:
+    """Whether the first row has lone words, as names are, and nearly all others have phrases."""
+    phrases = sum(" " in cells[0] for cells in rows[1:])
+    return all(map(str.isidentifier, rows[0])) and phrases >= max(0.9 * (len(rows) - 1), 3)

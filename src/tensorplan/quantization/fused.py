@@ -83,16 +83,8 @@ def _rounded(
     """With GPTQ if there are enough examples of the input. Its readers share one factor."""
     key = layer.x, layer.kind, len(matrix)
     if build.rounded.get("feedback", (None,))[0] != key:
-        examples = rows()
-        is_enough = examples is not None and len(examples) >= rounding.FEWEST_EXAMPLES
-        build.rounded["feedback"] = (
-            key,
-            rounding.feedback_of(examples) if examples is not None and is_enough else None,
-        )
-    if (feedback := build.rounded["feedback"][1]) is not None:
-        return rounding.with_feedback(matrix, feedback)
-    integers, scales = rounding.by_channel(matrix, 1)
-    return integers, scales.ravel()
+        build.rounded["feedback"] = key, rounding.feedback_of(rows())
+    return rounding.by_output(matrix, build.rounded["feedback"][1])
 
 
 def _product(build: LayerBuilder, layer: Layer) -> Value:
@@ -159,16 +151,12 @@ def _conv(build: LayerBuilder, layer: Layer) -> Value:
         return np.asarray(rows.reshape(len(rows), -1))
 
     def weights() -> _Rounded:
-        def by_output(channels: Array) -> Array:
-            return np.repeat(channels.reshape(groups, 1, depth), outputs // groups, 0)
-
-        exact = layer.weights().reshape(outputs, depth, -1).swapaxes(1, 2) * by_output(scales)
-        integers, steps = _rounded(build, layer, exact.reshape(outputs, -1).T, examples)
-        # The bias takes back what rounding the weights adds on average.
-        slips = integers.T.reshape(exact.shape) * steps[:, None, None] - exact
-        return _Rounded(
-            integers, steps, layer.biases() - (slips * by_output(seen.mean / scales)).sum((1, 2))
-        )
+        by_output = np.repeat(scales.reshape(groups, 1, depth), outputs // groups, 0)
+        exact = layer.weights().reshape(outputs, depth, -1).swapaxes(1, 2) * by_output
+        matrix = exact.reshape(outputs, -1).T
+        integers, steps = _rounded(build, layer, matrix, examples)
+        added = rounding.mean_error(matrix, integers * steps, seen.mean / scales, depth)
+        return _Rounded(integers, steps, layer.biases() - added)
 
     def image() -> Value:
         x = build.op("Mul", layer.x, (1 / scales).reshape(-1, *[1] * len(taps)))

@@ -157,15 +157,10 @@ def _static_conv(build: LayerBuilder, layer: Layer, *, gives_integers: bool) -> 
         integers, scales = rounding.by_channel(matrix, 1, least)
     else:
         integers, scales = rounding.for_products(matrix, weights.shape[1], least)
-    integers = np.moveaxis(integers.T.reshape(inner_last.shape), -1, 1)
-    scales = scales.reshape(-1)
-
-    # The bias takes back what rounding the weights adds on average.
-    slips = integers.sum(tuple(range(2, weights.ndim))) * scales[:, None]
-    slips -= weights.sum(tuple(range(2, weights.ndim)))
-    means = build.seen[layer.x].mean.reshape(-1, 1, weights.shape[1])
-    added = (slips.reshape(len(means), -1, weights.shape[1]) * means).sum(-1).reshape(-1)
+    scales, means = scales.reshape(-1), build.seen[layer.x].mean
+    added = rounding.mean_error(matrix, integers * scales, means, weights.shape[1])
     biases = (layer.biases() - added).astype(np.float32)
+    integers = np.moveaxis(integers.T.reshape(inner_last.shape), -1, 1)
 
     x, kernel = quantized(build, layer.x, limits), _dequantized(build, integers, scales, axis=0)
     steps = scales * rounding.for_range(*limits)[0]

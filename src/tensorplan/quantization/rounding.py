@@ -10,7 +10,7 @@ _PAIR_LIMIT = 128  # 255 times this still fits in int16
 _MOST_SCALING = 30  # a channel that was quiet on the samples may not be on other inputs
 _DAMPING = 0.1  # of the inputs' mean variance: a few samples show their covariance only roughly
 _BLOCK = 32
-FEWEST_EXAMPLES = 64  # from which GPTQ takes a covariance
+_FEWEST_EXAMPLES = 64
 
 
 def balance(inputs: Array, weights: Array) -> Array:
@@ -22,22 +22,29 @@ def balance(inputs: Array, weights: Array) -> Array:
     return np.asarray(np.sqrt(inputs / weights), np.float32)
 
 
-def feedback_of(rows: Array) -> Array:
-    """For `with_feedback`, from samples of a product's centred input: the Cholesky factor of their
-    covariance, with a diagonal of 1."""
+def feedback_of(rows: Array | None) -> Array | None:
+    """For `by_output`, from examples of a product's centred input: the Cholesky factor of their
+    covariance, with a diagonal of 1. None if they are too few to show one."""
+    if rows is None or len(rows) < _FEWEST_EXAMPLES:
+        return None
     covariance = rows.T @ rows
     covariance.flat[:: len(covariance) + 1] += _DAMPING * covariance.diagonal().mean() or 1
     factor = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
     return np.asarray(factor / factor.diagonal())
 
 
-def with_feedback(matrix: Array, feedback: Array, least: Array | float = 0) -> tuple[Array, Array]:
-    """As `by_channel` for [inputs, outputs], but each input's weights make up for the errors of
-    those that were rounded before, as far as the inputs move together.
+def by_output(
+    matrix: Array, feedback: Array | None, least: Array | float = 0
+) -> tuple[Array, Array]:
+    """int8 for a matrix of [inputs, outputs], with a scale for each output.
 
-    This is GPTQ (Frantar et al., 2023), in the form that needs no inverse (Chee et al., 2023).
+    With `feedback`, each input's weights make up for the errors of those that were rounded before,
+    as far as the inputs move together. That is GPTQ (Frantar et al., 2023), in the form that needs
+    no inverse (Chee et al., 2023).
     """
     scales = np.maximum(abs(matrix).max(0) / 127, np.maximum(least, _TINY, dtype=np.float32))
+    if feedback is None:
+        return np.rint(matrix / scales).astype(np.int8), scales
     exact = np.ascontiguousarray(matrix / scales)
     wanted, slips = exact.copy(), np.empty_like(exact)
 
@@ -55,6 +62,17 @@ def with_feedback(matrix: Array, feedback: Array, least: Array | float = 0) -> t
 
     settle(0, len(exact))
     return wanted.astype(np.int8), scales
+
+
+def mean_error(matrix: Array, rounded: Array, means: Array, depth: int) -> Array:
+    """What rounding its weights adds to each output on average, which its bias can take back.
+
+    The matrices are [inputs, outputs]. An output's inputs are the `depth` channels of its group,
+    at one tap after another. `means` are those of all the groups' channels.
+    """
+    by_group = means.reshape(-1, 1, depth)
+    slips = (rounded - matrix).T.reshape(len(by_group), -1, len(matrix) // depth, depth)
+    return np.asarray((slips.sum(2) * by_group).sum(2).ravel())
 
 
 def by_channel(weights: Array, axis: int, least: Array | float = 0) -> tuple[Array, Array]:

@@ -28,7 +28,7 @@ def with_plain_weights(model: Model) -> Model:
         raise UsageError("it is quantized already; give the float model that it was made from")
     assert isinstance(model.source, Container)
     source = without_metadata(model.source, _ALLOWS_FLOAT16)
-    model = replace(Cloner().model(model), path=None, source=source)
+    model = replace(Cloner().model(model), source=source)
     graph, kept = model.graph, []
     for node in graph.nodes:
         unpacks = node.op in ("DENSIFY", "DEQUANTIZE") and node.outputs[0] not in graph.outputs

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
-from tensorplan.errors import option
+from tensorplan.errors import command_line, option
 from tensorplan.evaluation.generation import Generated
 from tensorplan.generation.engine import Command
 from tensorplan.generation.planning import Estimate, longest_context
@@ -91,7 +91,8 @@ def case_of(found: Estimate) -> GenerationCase:
     )
     capacity, states = found.engine.capacity_bytes, decoder.states
     launch, engine = _launch(found), found.engine.name
-    command = shlex.join(launch.command.words) or None
+    quoted = shlex.join if engine == "vllm" else command_line  # vLLM does not run on Windows
+    command = quoted(launch.command.words) or None
     return GenerationCase(
         device=found.device.name,
         engine=engine,

@@ -1,6 +1,7 @@
 """The report of `llm`."""
 
 import shlex
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -88,7 +89,9 @@ def _note_lines(notes: Sequence[str]) -> list[RenderableType]:
 
 
 def _continued(command: str) -> list[str]:
-    """A flag on each line, as a shell takes it."""
+    """A flag on each line, as a POSIX shell takes it. Those of Windows get one line."""
+    if sys.platform == "win32":
+        return [printable(command)]
     words = map(shlex.quote, shlex.split(printable(command)))
     return " ".join(f"\\\n    {w}" if w.startswith("--") else w for w in words).splitlines()
 

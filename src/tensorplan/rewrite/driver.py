@@ -1,7 +1,7 @@
 """The worklist driver. A rule proposes a change; this and `Rewriter` decide whether it is safe."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ def rewrite(
 
     The same model and rules always give the same steps.
     """
-    model = replace(Cloner().model(model), path=None)
+    model = Cloner().model(model)
     driver = _Driver(model, rules, limit)
     knowledge = Knowledge(assumptions, ignore_stored_shapes=ignore_stored_shapes)
     with blaming(model.origin):

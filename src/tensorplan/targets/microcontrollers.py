@@ -1,6 +1,5 @@
 """`tflite-micro`, `ethos-u55` and `ethos-u85`: full-integer TFLite, in int8 or 16x8."""
 
-import shlex
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from tensorplan.engines import tflite_micro
 from tensorplan.engines.base import Tensors
 from tensorplan.engines.compilers import CompileError, Compiler, UnavailableError
 from tensorplan.engines.config import EngineConfig
-from tensorplan.errors import CheckError, option
+from tensorplan.errors import CheckError, command_line, install_hint, option
 from tensorplan.formats.tflite.stored import StoredFile
 from tensorplan.inference import Pins
 from tensorplan.ir import Cloner, Model
@@ -82,7 +81,7 @@ class Microcontroller(Target):
     def _replayed(self, model: Model, stripped: Bare, replay: Replay) -> Confirmation:
         """The build for this machine has wider pointers, so it gets the arena that those need."""
         if not (version := tflite_micro.installed_version()):
-            finding = f"it is not installed; run: pip install 'tensorplan[{tflite_micro.EXTRA}]'"
+            finding = f"it is not installed; {install_hint(tflite_micro.EXTRA)}"
             return Confirmation(tflite_micro.TITLE, "skipped", finding)
         by = f"{tflite_micro.TITLE} {version}"
         if missing := missing_kernels(model):
@@ -160,7 +159,7 @@ class Ethos(Microcontroller):
             f"{_placement(model, firmware)}, in an arena of {arena:,} bytes, "
             f"{flash:,} of flash and about {firmware.estimate.cycles:,} cycles"
         )
-        notes = [f"Compile it with: vela FILE {shlex.join(firmware.flags)}"]
+        notes = [f"Compile it with: {command_line(['vela', 'FILE', *firmware.flags])}"]
         if firmware.host_ops:
             reasons = vela.compile(Cloner().model(model)).refused.values()
             notes += (f"{reason}." for reason in dict.fromkeys(reasons))

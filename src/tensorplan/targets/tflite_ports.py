@@ -1,7 +1,6 @@
 """A full-integer file's inputs and outputs: integers, with channels last."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +66,7 @@ class Bare(NamedTuple):
 
 def bare(model: Model) -> Bare:
     """Each input and output keeps its name and its place, so signatures and metadata hold."""
-    model = replace(Cloner().model(model), path=None)
+    model = Cloner().model(model)
     graph = model.graph
     editor = Editor([graph])
     inputs = [_input(editor, value) for value in graph.inputs]

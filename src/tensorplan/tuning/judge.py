@@ -143,22 +143,18 @@ class Judge:
             return False
         if all(each.is_same for each in measured.observations):
             return True
-        if max(self._least_strains(measured)) > 1:
+        if max(self._best_case_shares(measured)) > 1:
             return True
         scores = (
             [] if self._baseline.is_hardest_first else self._scorer.scores(measured.observations)
         )
         return any(share_of_allowance(score, is_first_look=True) > 1 for score in scores)
 
-    def _least_strains(self, measured: _Measured) -> list[float]:
+    def _best_case_shares(self, measured: _Measured) -> list[float]:
         """If the held-out samples that are left were to show no error."""
         seen = measured.observations
-        return list(
-            map(
-                share_of_allowance,
-                self._scorer.scores([*seen, *self._baseline.flawless[len(seen) :]]),
-            )
-        )
+        scores = self._scorer.scores([*seen, *self._baseline.flawless[len(seen) :]])
+        return [share_of_allowance(score) for score in scores]
 
     def _probe(
         self, candidate: Candidate, session: IsolatedSession, probe: Sample, usual: Sequence[Error]
@@ -228,7 +224,7 @@ class Judge:
         shares = [share_of_allowance(score, is_first_look=True) for score in candidate.scores]
         if not is_first_look:
             is_fair = not self._baseline.is_hardest_first
-            shares = [*(shares if is_fair else ()), *self._least_strains(measured)]
+            shares = [*(shares if is_fair else ()), *self._best_case_shares(measured)]
         if self._asked_error < inf:
             shares.append(self._error_bound(candidate, errors) / max(self._asked_error, _TINY))
         # Samples that all have one answer would pass a model that always gives it.

@@ -106,7 +106,7 @@ class Leaderboard:
             return formats.load(str(candidate.path), self.model.signature)
 
     @contextmanager
-    def passing(self, model: Model) -> Iterator[tuple[Path, Model]]:
+    def saved_on_trial(self, model: Model) -> Iterator[tuple[Path, Model]]:
         """`saved`, for a model whose file is needed afterwards only if it may still win."""
         path, loaded = self.saved(model)
         del model  # its weights

@@ -109,7 +109,7 @@ class Mixer(ABC):
         return Candidate(self.base.variant, self.base.engine, mixture)
 
     def _entered(self, candidate: Candidate, *, always_timed: bool = False) -> Candidate:
-        with self._board.passing(self._as_run(candidate.mixture)) as (candidate.path, model):
+        with self._board.saved_on_trial(self._as_run(candidate.mixture)) as (candidate.path, model):
             self._board.enter(candidate, model, always_timed=always_timed)
         return candidate
 

@@ -110,7 +110,7 @@ class EngineMixer(Mixer):
         board, base = self._board, self.base
         candidate = self._candidate({layer.op: precision.name for layer in layers})
         quantized = self._quantizer.quantized(dict.fromkeys(layers, precision))
-        with board.passing(quantized.model) as (candidate.path, model):
+        with board.saved_on_trial(quantized.model) as (candidate.path, model):
             owners = quantized.layers
             del quantized  # its weights
             board.enter(candidate, model, always_timed=True)

@@ -93,7 +93,7 @@ def written(
 
 @contextmanager
 def _session(board: Leaderboard, model: Model, config: EngineConfig) -> Iterator[IsolatedSession]:
-    with board.passing(model) as (path, model):
+    with board.saved_on_trial(model) as (path, model):
         session = IsolatedSession.of(model, path, config)
         with closing(session), holding_warnings():
             yield session.opened()

@@ -1,6 +1,5 @@
 """A TFLite model as it would be with smaller inputs."""
 
-from dataclasses import replace
 from itertools import zip_longest
 
 from tensorplan.errors import ShapeError
@@ -16,7 +15,7 @@ def with_inputs(model: Model, shapes: dict[Value, tuple[int, ...]]) -> tuple[Mod
     target. Such a layer keeps its output, as it would in a model that was built for the new size.
     """
     cloner = Cloner()
-    model, needs_export = replace(cloner.model(model), path=None), False
+    model, needs_export = cloner.model(model), False
     facts = {cloner.values[v]: Fact(stored_fact(v).dtype, shape) for v, shape in shapes.items()}
     for node in model.graph.nodes:
         if not any(value in facts for value in node.inputs):

@@ -11,7 +11,7 @@ from importlib import import_module, metadata
 from types import ModuleType
 from typing import NamedTuple
 
-from tensorplan.errors import TensorplanError, UsageError, no_such
+from tensorplan.errors import TensorplanError, UsageError, install_hint, no_such
 from tensorplan.ir import Model, Node
 
 DYNAMIC_TENSORS = "it refuses a whole model in which any shape is computed at run time"
@@ -79,5 +79,5 @@ def installed_version(module: ModuleType) -> str:
         return metadata.version(module.PACKAGE)
     except metadata.PackageNotFoundError:
         raise UnavailableError(
-            f"{module.TITLE} is not installed; run: pip install 'tensorplan[{module.EXTRA}]'"
+            f"{module.TITLE} is not installed; {install_hint(module.EXTRA)}"
         ) from None

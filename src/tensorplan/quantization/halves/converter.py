@@ -1,7 +1,6 @@
 """Writing a copy of a model in which chosen units compute in 16 bits."""
 
 from collections.abc import Collection, Container
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -52,7 +51,7 @@ class _Conversion:
     def __init__(self, converter: Converter, units: Collection[Unit]) -> None:
         self._converter, self._flow = converter, converter.flow
         self._twins, self._drafts = Cloner(), Drafts(self._flow.model.dialect)
-        self.model = replace(self._twins.model(self._flow.model), path=None)
+        self.model = self._twins.model(self._flow.model)
         self._narrow: dict[Value, Value] = {}
         self._made_narrow = {y for unit in units for y in unit.writes}
         for unit in units:

@@ -17,11 +17,6 @@ class Drafts(NodeBuilder):
     def cast(self, x: Value, dtype: DType) -> Value:
         return self.op("Cast", x, to=CODES[dtype])
 
-    def give(self, result: Value) -> None:
-        """Makes the latest node give this value in place of its own."""
-        result.producer = self.nodes[-1]
-        result.producer.outputs = [result]
-
     def move_into(self, graph: Graph) -> None:
         """Appends what has been drafted since the last call."""
         graph.nodes += self.nodes

@@ -6,7 +6,7 @@ the other branch, and a loop carries the largest readings so far.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -53,7 +53,7 @@ class Probe:
 
     def __init__(self, flow: Dataflow) -> None:
         self._flow, self._cloner = flow, Cloner()
-        self.model: Model = replace(self._cloner.model(flow.model), path=None)
+        self.model: Model = self._cloner.model(flow.model)
         self._drafts = Drafts(flow.model.dialect)
         products = [unit for unit in flow.units if unit.macs]
         self._shaped = {x for unit in products for x in unit.inputs + unit.settings + unit.outputs}

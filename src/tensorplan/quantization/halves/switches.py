@@ -5,7 +5,6 @@ noise, which is about as large as what rounding its other factor adds.
 """
 
 from collections.abc import Container, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +21,7 @@ def with_switches(
     flow: Dataflow, layers: Sequence[Sequence[Unit]], masks: Container[Value]
 ) -> Model:
     twins, drafts = Cloner(), Drafts(flow.model.dialect)
-    model = replace(twins.model(flow.model), path=None)
+    model = twins.model(flow.model)
     model.graph.inputs.append(
         switches := Value(SWITCHES, declared=Fact(DType.BOOL, (len(layers),)))
     )

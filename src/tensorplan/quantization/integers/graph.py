@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tensorplan.analyses.constness import stored_values
 from tensorplan.inference.result import infer_quietly
@@ -103,7 +102,7 @@ class FloatGraph:
     def with_constants(self, arrays: Mapping[tuple[Node, int], Array]) -> Model:
         """A copy of the model in which some inputs of nodes, by position, are other constants."""
         cloner = Cloner()
-        model = replace(cloner.model(self.model), path=None)
+        model = cloner.model(self.model)
         graph = model.graph
         for (node, at), array in arrays.items():
             old = node.inputs[at]

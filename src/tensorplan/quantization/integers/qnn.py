@@ -1,7 +1,5 @@
 """QDQ models as Qualcomm's NPU takes them: uint8 or uint16 activations, and int8 weights."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tensorplan.editing import NodeBuilder
@@ -51,7 +49,7 @@ class _Encoder:
 
     def __init__(self, model: Model) -> None:
         self._graph, self._cloner = FloatGraph(model), Cloner()
-        self._model = replace(self._cloner.model(model), path=None)
+        self._model = self._cloner.model(model)
         self._build = NodeBuilder(model.dialect, {})
         self._on_grid: dict[tuple[Value, Grid], Value] = {}
 
@@ -81,9 +79,9 @@ class _Encoder:
         for at, (y, grid) in enumerate(zip(twin.outputs, planned.outputs, strict=True)):
             if y and grid:
                 twin.outputs[at] = raw = Value(f"{y.name}_unrounded", twin)
-                y.producer = last = through_integers(build, raw, *_parameters(grid)).producer
-                assert last
-                last.outputs, self._on_grid[y, grid] = [y], y
+                through_integers(build, raw, *_parameters(grid))
+                build.give(y)
+                self._on_grid[y, grid] = y
         for new in build.nodes[start:]:
             new.name = new.name if new is twin else f"{node.label}/{new.op}"
 

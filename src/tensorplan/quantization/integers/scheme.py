@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -116,7 +115,7 @@ class IntegerScheme(Scheme):
         if not (self.kernels.wide and (dtype := self._dtypes[precision])):
             return None
         cloner, graph = Cloner(), self._graph
-        model = replace(cloner.model(self.model), path=None)
+        model = cloner.model(self.model)
         switches = Value(SWITCHES, declared=Fact(DType.BOOL, (len(layers),)))
         facts = {twin: graph.facts[x] for x, twin in cloner.values.items() if x in graph.facts}
         build = NodeBuilder(model.dialect, facts | {switches: Fact(DType.BOOL, (len(layers),))})
@@ -144,9 +143,9 @@ class IntegerScheme(Scheme):
                 named = cloner.values[y]
                 cloner.values[y] = raw = build.new_value("unrounded", build.facts[named])
                 twin.outputs[node.outputs.index(y)], raw.producer = raw, twin
-                named.producer = maker = through(y, on).producer
-                assert maker
-                maker.outputs, cloner.values[y] = [named], named
+                through(y, on)
+                build.give(named)
+                cloner.values[y] = named
         model.graph.nodes = build.nodes
         model.graph.inputs.append(switches)
         model.graph.initializers += build.constants

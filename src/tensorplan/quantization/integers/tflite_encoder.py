@@ -1,7 +1,6 @@
 """Writing an integer plan as a TFLite model, with QUANTIZE and DEQUANTIZE between its grids."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from itertools import zip_longest
 from typing import TypeAlias
 
@@ -38,7 +37,7 @@ class PlanEncoder:
     ) -> None:
         cloner = Cloner()
         self._model, self._plan, self._form_of = (
-            replace(cloner.model(model), path=None),
+            cloner.model(model),
             plan,
             form_of,
         )

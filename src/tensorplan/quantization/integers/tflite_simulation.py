@@ -1,7 +1,5 @@
 """Running a 16x8 model quickly. LiteRT has only reference kernels for its products."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tensorplan.editing import NodeBuilder
@@ -15,7 +13,7 @@ def with_float_products(model: Model) -> Model:
     """Products of int16 are computed in float32, from the same integers and onto the same grids."""
     if not any(map(_is_slow, model.graph.nodes)):
         return model
-    model = replace(Cloner().model(model), path=None)
+    model = Cloner().model(model)
     build = NodeBuilder(model.dialect, declared_facts(model.graph))
     for node in model.graph.nodes:
         if _is_slow(node) and (y := node.outputs[0]):
@@ -23,8 +21,7 @@ def with_float_products(model: Model) -> Model:
             floats = Fact(DType.FLOAT32, build.fact(y).shape)
             product = applied(build, NativeOp(node.op, inputs, node.attributes), floats, None)
             converted(build, product, grid_of(build, y))
-            y.producer = build.nodes[-1]
-            y.producer.outputs = [y]
+            build.give(y)
         else:
             build.nodes.append(node)
     set_nodes(model, build)

@@ -97,20 +97,14 @@ class Weighted:
         matrix = filters.reshape(len(self.biases), -1).T
         if not by_channel:
             least = max(float(abs(matrix).max()) / 127, float(np.max(least)))
-        examples = seen.examples
-        fits = examples is not None and examples.shape[1:] == (*self.taps, filters.shape[-1])
-        if examples is not None and fits and len(examples) >= rounding.FEWEST_EXAMPLES:
-            rows = examples.astype(np.float32) - (0 if self.bias_at is None else seen.mean)
-            feedback = rounding.feedback_of(rows.reshape(len(rows), -1))
-            integers, scales = rounding.with_feedback(matrix, feedback, least)
-        else:
-            integers, scales = rounding.by_channel(matrix, 1, least)
-        scales, biases = scales.ravel(), self.biases
+        examples, depth, rows = seen.examples, filters.shape[-1], None
+        if examples is not None and examples.shape[1:] == (*self.taps, depth):
+            centred = examples.astype(np.float32) - (0 if self.bias_at is None else seen.mean)
+            rows = centred.reshape(len(centred), len(matrix))
+        integers, scales = rounding.by_output(matrix, rounding.feedback_of(rows), least)
+        biases = self.biases
         if self.bias_at is not None and not isinstance(self.node.spec, ConvTranspose):
-            slips = (integers * scales - matrix).T.reshape(filters.shape)
-            biases = (
-                biases - (slips.sum(2, keepdims=True) * self.by_input(seen.mean)).sum(3).ravel()
-            )
+            biases = biases - rounding.mean_error(matrix, integers * scales, seen.mean, depth)
         own = tuple(scales[: None if by_channel else 1].tolist())
         grid = Grid(DType.INT8, Quantization(own, (0,) * len(own), self.axes[0] if own[1:] else 0))
         return Rounded(Stored(self.as_stored(integers.T.reshape(filters.shape)), grid), biases)
