@@ -16,11 +16,11 @@ from tensorplan import Device
 from tensorplan.cost.catalog import BUILT_IN, write_profile
 from tensorplan.cost.latency.calibration import Curve, Rates, Runtime, Serving
 from tensorplan.cost.latency.features import KernelFeatures
-from tensorplan.cost.latency.fitting import Sample, fit_curves
+from tensorplan.cost.latency.fitting import TimedKernels, fit_curves
 from tensorplan.generation import kernels
 from tensorplan.generation.decoder import AttentionLayer
 from tensorplan.generation.kernels import Launch
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 
 CREDIT = (
     "fitted to kernel timings by NVIDIA (github.com/ai-dynamo/aiconfigurator, Apache-2.0), "
@@ -56,12 +56,12 @@ def timings(folder: Path) -> Iterator[tuple[Launch, float]]:
         return AttentionLayer(row.num_heads, width, width, heads, 2 * heads * width, window or None)
 
     for row in rows("gemm", f"gemm_dtype in {[*PRECISIONS]} and n >= {LEAST_SIDE} <= k"):
-        yield kernels.matmul(row.m, row.k, row.n, Precision.named(row.gemm_dtype)), row.latency
+        yield kernels.matmul(row.m, row.k, row.n, NumberFormat.named(row.gemm_dtype)), row.latency
     for row in rows("context_attention", "isl > 1 and head_dim <= 256"):
-        cache = Precision.named(row.kv_cache_dtype)
+        cache = NumberFormat.named(row.kv_cache_dtype)
         yield kernels.prefill_attention(row.batch_size, row.isl, 0, layer(row), cache), row.latency
     for row in rows("generation_attention", "step > 30 and head_dim <= 256"):
-        cache = Precision.named(row.kv_cache_dtype)
+        cache = NumberFormat.named(row.kv_cache_dtype)
         yield kernels.decode_attention(row.batch_size, row.step + 1, layer(row), cache), row.latency
     # Real routers are uneven. The situ kernel is one model's own.
     routed = "moe_ep_size == 1 and moe_tp_size <= 8 and distribution != 'balanced'"
@@ -69,7 +69,7 @@ def timings(folder: Path) -> Iterator[tuple[Launch, float]]:
         if "w4a4mxfp4" not in row.kernel_source:
             weights = 3 * row.hidden_size * row.inter_size / row.moe_tp_size
             sizes = row.num_tokens, row.num_experts, row.topk, row.hidden_size, weights
-            yield kernels.experts(*sizes, Precision.named(EXPERTS[row.moe_dtype])), row.latency
+            yield kernels.experts(*sizes, NumberFormat.named(EXPERTS[row.moe_dtype])), row.latency
     for row in rows("custom_allreduce", "backend == 'vllm_graph'"):
         size = row.message_size * kernels.ACTIVATION_BYTES
         yield kernels.all_reduce(size, row.num_gpus), row.latency
@@ -83,7 +83,7 @@ def fitted_kernels(folder: Path) -> dict[str, Rates]:
     for key, timed in sorted(classes.items()):
         drawn = Random(0).sample(timed, min(len(timed), MOST_SAMPLES))
         rates |= fit_curves(
-            [Sample([KernelFeatures(key, (), 1, key, terms=k.terms)], ns) for k, ns in drawn]
+            [TimedKernels([KernelFeatures(key, (), 1, key, terms=k.terms)], ns) for k, ns in drawn]
         )
     return rates
 

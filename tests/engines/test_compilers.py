@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 from tensorplan import TensorplanError, partition
-from tensorplan.engines.compilers import Compilation, Compiler, calling, qnn
+from tensorplan.engines.compilers import Compiler, CompilerReport, calling, qnn
 from tests import oracle
 
 CHAIN = """g (float[64, 64] x) => (y) {
@@ -44,7 +44,9 @@ def sides(plan):
 
 def test_the_compilers_word_replaces_the_tables(compiler):
     compiler(
-        lambda m: Compilation(refused={n: "no Exp today" for n in m.graph.nodes if n.op == "Exp"})
+        lambda m: CompilerReport(
+            refused={n: "no Exp today" for n in m.graph.nodes if n.op == "Exp"}
+        )
     )
     plan = partition(oracle.model(CHAIN), "qnn-htp", strategy="all")
     assert sides(plan) == {"a": True, "b": False, "c": True, "d": True}
@@ -55,7 +57,7 @@ def test_the_compilers_word_replaces_the_tables(compiler):
 
 def test_a_failure_that_names_no_node_is_traced_to_one(compiler):
     compiler(
-        lambda m: Compilation(untraced="error 1002" * any(n.op == "Exp" for n in m.graph.nodes))
+        lambda m: CompilerReport(untraced="error 1002" * any(n.op == "Exp" for n in m.graph.nodes))
     )
     plan = partition(oracle.model(CHAIN), "qnn-htp", strategy="all")
     assert {f.reason: f.nodes for f in plan.fallbacks}["error 1002"] == ["b"]
@@ -66,7 +68,7 @@ def test_a_piece_that_fails_alone_is_given_back(compiler):
     def compile(model):
         nodes = model.graph.nodes
         is_alone = [node.op for node in nodes] == ["Relu"]
-        return Compilation(refused={n: "no" for n in nodes if n.op == "Exp" or is_alone})
+        return CompilerReport(refused={n: "no" for n in nodes if n.op == "Exp" or is_alone})
 
     compiler(compile)
     plan = partition(oracle.model(CHAIN), "qnn-htp", strategy="all")

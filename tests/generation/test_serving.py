@@ -12,11 +12,11 @@ import tensorplan
 from tensorplan.cost.catalog import find_device, read_profile, serving_devices, write_profile
 from tensorplan.generation import kernels
 from tensorplan.generation.decoder import AttentionLayer
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 from tensorplan.generation.rates import FittedTimes, PeakTimes
 from tests.architectures import checkpoint
 
-BF16 = Precision.named("bfloat16")
+BF16 = NumberFormat.named("bfloat16")
 MATRICES = 4 * 64 * (64 + 32 + 32 + 64 + 3 * 96)  # of the small Llama's layers
 
 

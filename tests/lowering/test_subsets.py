@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorplan.lowering.splitting.subsets import Cluster, Dataflow
+from tensorplan.lowering.splitting.subsets import Cluster, ClusterGraph
 from tests.placement.problems import random_flow
 
 
@@ -14,7 +14,7 @@ def described(nodes, outputs, delegated, first=0):
     sides = [text.split(">") for text in nodes.split("; ") if text]
     clusters = [Cluster([first + at], *map(numbers, ends)) for at, ends in enumerate(sides)]
     flow, kinds = (
-        Dataflow(clusters, numbers(outputs)),
+        ClusterGraph(clusters, numbers(outputs)),
         [at in delegated for at in range(len(clusters))],
     )
 
@@ -48,9 +48,9 @@ def test_subsets(nodes, outputs, delegated, first, subsets):
 
 def test_a_control_edge_holds_a_step_back():
     clusters = [Cluster([0], [0], [1]), Cluster([1], [1], [2]), Cluster([2], [0], [3])]
-    assert Dataflow(clusters, [2, 3]).groups([True, False, True]) == [[0, 2], [1]]
+    assert ClusterGraph(clusters, [2, 3]).groups([True, False, True]) == [[0, 2], [1]]
     clusters[2] = clusters[2]._replace(after=[1])
-    assert Dataflow(clusters, [2, 3]).groups([True, False, True]) == [[0], [1], [2]]
+    assert ClusterGraph(clusters, [2, 3]).groups([True, False, True]) == [[0], [1], [2]]
 
 
 def groups_by_sweeping(flow, delegated):

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from tensorplan.lowering.splitting.subsets import Cluster, Dataflow
+from tensorplan.lowering.splitting.subsets import Cluster, ClusterGraph
 from tensorplan.placement.problem import Ends, PieceLimits, Problem
 
 GRAPH_INPUTS = 2
@@ -19,7 +19,7 @@ def random_flow(random, size):
         inputs = sorted({max(tensors - int(age), 0) for age in ages})
         clusters.append(Cluster([index], inputs, list(range(tensors, tensors + made)), after))
         tensors += made
-    return Dataflow(clusters, sorted({tensors - 1, int(random.integers(tensors))}))
+    return ClusterGraph(clusters, sorted({tensors - 1, int(random.integers(tensors))}))
 
 
 def random_problem(seed, *, with_pieces, sizes=(2, 13)):

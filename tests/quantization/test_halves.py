@@ -7,8 +7,8 @@ import pytest
 from tensorplan.evaluation.half_precision import as_on_gpu
 from tensorplan.formats.onnx.writer import to_proto
 from tensorplan.ir import DType
-from tensorplan.quantization.halves.dataflow import Dataflow, facts_of
-from tensorplan.quantization.halves.ranges import Probe
+from tensorplan.quantization.halves.dataflow import FloatDataflow, facts_of
+from tensorplan.quantization.halves.ranges import RangeProbe
 from tensorplan.quantization.halves.scheme import Halves
 from tensorplan.quantization.schemes import SWITCHES
 from tests import oracle
@@ -29,8 +29,8 @@ def source_of(text, opset=22):
 
 
 def observed(source, half, samples):
-    flow = Dataflow(oracle.from_proto(source), half)
-    probe = Probe(flow)
+    flow = FloatDataflow(oracle.from_proto(source), half)
+    probe = RangeProbe(flow)
     session = oracle.session(to_proto(probe.model))
     return flow, probe.ranges(session.run(None, feeds)[0] for feeds in samples)
 

@@ -17,7 +17,7 @@ from tensorplan.heap import gc_paused
 from tensorplan.inference import Inference, Pins, infer
 from tensorplan.inference.resizing import resized
 from tensorplan.ir import Model
-from tensorplan.report.diff import Side, change_of, diff_document, diff_page
+from tensorplan.report.diff import DiffSide, change_of, diff_document, diff_page
 from tensorplan.report.html.diff import diff_html
 from tensorplan.report.summary import breaches_text
 from tensorplan.results import Change
@@ -57,7 +57,7 @@ def diff(
         if unknown := [name for name in pins.dim_names() if name not in symbols]:
             raise no_such("dim", unknown[0], symbols)
         costs = [costs_of(each, find_device(device, each.model)) for each in inferences]
-        first, second = map(Side.of, costs)
+        first, second = map(DiffSide.of, costs)
     budget, breaches = settle_memory(models[1], _own_pins(inferences[1]), budget, device)
     breaches = breaches_text(second.summary, budget, second.origin) + breaches
     return Diff(

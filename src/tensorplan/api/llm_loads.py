@@ -10,7 +10,7 @@ from tensorplan.errors import CheckError, UsageError, option
 from tensorplan.generation.engine import Workload
 from tensorplan.generation.language_model import as_traced
 from tensorplan.generation.planning import Question, engine_name, setup_for
-from tensorplan.generation.sizing import Deployment, Load, cheapest_first, deployment
+from tensorplan.generation.sizing import Demand, Deployment, cheapest_first, deployment
 from tensorplan.ir import Model
 
 _PERCENTILE, _MOST_PERCENTILE = 95, 99.5  # past which too few of the simulated requests decide it
@@ -24,7 +24,7 @@ def load_of(
     max_tpot_ms: float | None,
     percentile: float | None,
     price: float | Iterable[float] | None,
-) -> Load | None:
+) -> Demand | None:
     given = [("rps", rps), ("max_ttft_ms", max_ttft_ms), ("max_tpot_ms", max_tpot_ms)]
     given += [("percentile", percentile), *(("price", each) for each in several(price))]
     for name, number in given:
@@ -34,7 +34,7 @@ def load_of(
             raise UsageError(f"{option(name)} goes with {option('rps')}, the requests a second")
     if percentile is not None and not 50 <= percentile <= _MOST_PERCENTILE:
         raise UsageError(f"{option('percentile')} must be from 50 to {_MOST_PERCENTILE}")
-    return Load(rps, max_ttft_ms, max_tpot_ms, percentile or _PERCENTILE) if rps else None
+    return Demand(rps, max_ttft_ms, max_tpot_ms, percentile or _PERCENTILE) if rps else None
 
 
 def cheapest_deployments(
@@ -43,7 +43,7 @@ def cheapest_deployments(
     splits: Sequence[int] | None,
     questions: Sequence[Question],
     works: Sequence[Workload],
-    load: Load,
+    load: Demand,
     price: float | Iterable[float] | None,
 ) -> list[Deployment]:
     """One for each device, precision and split that can keep the limits."""
@@ -75,7 +75,7 @@ def cheapest_deployments(
     raise _nearest(min(found, key=lambda each: each.excess), load)
 
 
-def _nearest(found: Deployment, load: Load) -> CheckError:
+def _nearest(found: Deployment, load: Demand) -> CheckError:
     limits = {
         "max_ttft_ms": (load.max_first_token_ms, found.latencies.first_token_ns),
         "max_tpot_ms": (load.max_each_token_ms, found.latencies.each_token_ns),

@@ -38,8 +38,8 @@ from tensorplan.inference.result import infer_for_any_size
 from tensorplan.ir import Model
 from tensorplan.ops.datasets import is_pipeline
 from tensorplan.report.optimization import (
+    ModelCosts,
     OptimizationOutcome,
-    Side,
     optimization_document,
     optimization_page,
 )
@@ -157,8 +157,8 @@ def optimize(
     def outcome() -> OptimizationOutcome:
         before, after = costs()
         return OptimizationOutcome(
-            Side(before, file.bytes_before, arena(original)),
-            Side(after, file.bytes_after, arena(optimized)),
+            ModelCosts(before, file.bytes_before, arena(original)),
+            ModelCosts(after, file.bytes_after, arena(optimized)),
             file.path,
             steps,
             [name for name in pins.values if name not in kept],

@@ -32,7 +32,7 @@ _STATE_PASSES = {"generate": 6.0, "prompt": 1.0}
 _PATTERN = 1 << 16  # the weights that repeat
 
 
-class Probe(NamedTuple):
+class LlamaProbe(NamedTuple):
     """A Llama with all its matrices in one type, and what is timed of it."""
 
     type: str
@@ -69,21 +69,21 @@ class Probe(NamedTuple):
 
 
 _EXPERT_TYPES = ("f16", "bf16", "q8_0", "q6_k", "q5_k", "q5_0", "q4_k", "q4_0", "q3_k", "mxfp4")
-_ATTENDING = Probe("q8_0", 512, 256, layers=2, prompts=(128,), generate=16, depth=1024)
+_ATTENDING = LlamaProbe("q8_0", 512, 256, layers=2, prompts=(128,), generate=16, depth=1024)
 PROBES = (
-    *(Probe(kind, generate=6) for kind in _TYPES),
+    *(LlamaProbe(kind, generate=6) for kind in _TYPES),
     # Two lengths tell the cost of unpacking a weight from that of multiplying by it.
-    *(Probe(kind, 768, 2048, 2, heads=12, prompts=(48, 512)) for kind in _TYPES),
-    *(Probe(kind, 512, 512, 2, experts=16, prompts=(128,)) for kind in _EXPERT_TYPES),
-    Probe("q8_0", 512, 512, experts=16, generate=16),
-    Probe("q8_0", 512, 1536, layers=4, prompts=(48, 512)),
-    Probe("q8_0", 64, 64, layers=24, heads=2, prompts=(48, 256), generate=16),
+    *(LlamaProbe(kind, 768, 2048, 2, heads=12, prompts=(48, 512)) for kind in _TYPES),
+    *(LlamaProbe(kind, 512, 512, 2, experts=16, prompts=(128,)) for kind in _EXPERT_TYPES),
+    LlamaProbe("q8_0", 512, 512, experts=16, generate=16),
+    LlamaProbe("q8_0", 512, 1536, layers=4, prompts=(48, 512)),
+    LlamaProbe("q8_0", 64, 64, layers=24, heads=2, prompts=(48, 256), generate=16),
     _ATTENDING,
     _ATTENDING._replace(heads=4, cache_heads=4),
 )
 
 
-def write_model(path: Path, probe: Probe) -> None:
+def write_model(path: Path, probe: LlamaProbe) -> None:
     tensors, writer = probe.tensors(), GGUFWriter(path, "llama")
     writer.add_block_count(_layers(tensors))
     writer.add_context_length(1 << 16)
@@ -124,7 +124,7 @@ def _layers(tensors: Sequence[GgufTensor]) -> int:
     return 1 + max(tensor.layer or 0 for tensor in tensors)
 
 
-def _share(probe: Probe) -> Share:
+def _share(probe: LlamaProbe) -> Share:
     tensors, head = probe.tensors(), probe.width // probe.heads
     cached = 2 * probe.cache_heads * head
     layer = AttentionLayer(probe.heads, head, head, probe.cache_heads, cached, None)

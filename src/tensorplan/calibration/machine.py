@@ -14,7 +14,7 @@ from tensorplan.cost.device import Device
 from tensorplan.cost.host import host_cpu, processor_name
 from tensorplan.cost.latency.calibration import Calibration, Runtime, Threading
 from tensorplan.cost.latency.features import probe_features
-from tensorplan.cost.latency.fitting import Sample, fit
+from tensorplan.cost.latency.fitting import TimedKernels, fit
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.onnxruntime import traced_kernels
 from tensorplan.engines.registry import find_engine
@@ -59,11 +59,11 @@ def profile_of(found: ProbeTimings, suite: ProbeSuite, threads: int) -> Device:
     backend, rules = suite.backend, rules_for(suite)
     slowness = slowness_of([timing.handover_ns for timing in found.timings])
     samples = [
-        Sample(probe_features(timing.probe, rules, threads), timing.ns, slow)
+        TimedKernels(probe_features(timing.probe, rules, threads), timing.ns, slow)
         for timing, slow in zip(found.timings, slowness, strict=True)
     ]
     alone = [
-        Sample(probe_features(timing.probe, rules, 1), timing.one_thread_ns)
+        TimedKernels(probe_features(timing.probe, rules, 1), timing.one_thread_ns)
         for timing in found.timings
         if timing.one_thread_ns
     ]

@@ -31,7 +31,7 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
-class Case(NamedTuple):
+class KernelCase(NamedTuple):
     """One kernel at one size."""
 
     op: str
@@ -44,7 +44,7 @@ class Case(NamedTuple):
 
 
 class Entry(NamedTuple):
-    case: Case
+    case: KernelCase
     ns: float
 
 
@@ -129,7 +129,7 @@ def _entry(cells: Mapping[str, str], mark: str | None) -> Entry:
     if dtype not in _DTYPES:
         raise no_such("dtype", dtype, _DTYPES)
     sizes = tuple(_size(cells, column) for column in _COLUMNS[op])
-    return Entry(Case(op, sizes, DType(dtype)), _number(cells, "ms", mark) * 1e6)
+    return Entry(KernelCase(op, sizes, DType(dtype)), _number(cells, "ms", mark) * 1e6)
 
 
 def _size(cells: Mapping[str, str], column: str) -> int:

@@ -5,7 +5,7 @@ import re
 
 from tensorplan.codegen.entry import Code
 from tensorplan.codegen.isa import Processor
-from tensorplan.codegen.steps import Port
+from tensorplan.codegen.steps import ProgramPort
 from tensorplan.ir import DType
 
 _C_TYPES = {DType.FLOAT32: "float", DType.BOOL: "uint8_t", DType.BFLOAT16: "uint16_t"}
@@ -25,7 +25,7 @@ def _dim_names(code: Code) -> dict[str, str]:
     return {name: _identifier("dim", at, name) for at, name in enumerate(code.symbols)}
 
 
-def _tensors(code: Code) -> list[tuple[str, str, Port]]:
+def _tensors(code: Code) -> list[tuple[str, str, ProgramPort]]:
     """Each input and output, with its type and its name in C."""
     sides = ("in", "const ", code.program.inputs), ("out", "", code.program.outputs)
     return [

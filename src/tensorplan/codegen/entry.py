@@ -12,9 +12,9 @@ from tensorplan.codegen import team
 from tensorplan.codegen.emitter import Function, Routine
 from tensorplan.codegen.expressions import Buffer
 from tensorplan.codegen.isa import Isa
-from tensorplan.codegen.kernel import Kernel, Launch
+from tensorplan.codegen.kernel import KernelFunction, Launch
 from tensorplan.codegen.memory import ALIGNMENT, Constants, bytes_of, stacked
-from tensorplan.codegen.sizes import Sizes
+from tensorplan.codegen.sizes import DimEmitter
 from tensorplan.codegen.steps import (
     Attention,
     Block,
@@ -43,7 +43,7 @@ WRONG_SIZES = -1
 _THREADS = "number of threads"
 _LARGE_BYTES = 4 << 20
 _MOST_BYTES = 2**46
-_TEMPLATES: dict[type[Step], Callable[[Kernel, Any], Launch]] = {
+_TEMPLATES: dict[type[Step], Callable[[KernelFunction, Any], Launch]] = {
     Step: loop,
     Scatter: scatter,
     Reduction: reduction,
@@ -89,7 +89,9 @@ class _Writer:
             _THREADS: team.THREADS
         }
         self._launches = {
-            step: _TEMPLATES[type(step)](Kernel(step.kind.lower(), isa, symbol(_THREADS)), step)
+            step: _TEMPLATES[type(step)](
+                KernelFunction(step.kind.lower(), isa, symbol(_THREADS)), step
+            )
             for step in program.body.steps()
         }
         self._numbers = {step: number for number, step in enumerate(self._launches, 1)}
@@ -161,7 +163,7 @@ class _Writer:
         moving = {x: None for x in arguments if isinstance(x, Expr) and repeat.counter in x.symbols}
         with fn.loop(0, (table + 8 * self._slot(repeat.trips)).load(I64)) as trip:
             (table + 8 * self._named[repeat.counter]).store(fn.lift(trip))
-            formulas = Sizes(fn, self._named)
+            formulas = DimEmitter(fn, self._named)
             for dim in moving:
                 (table + 8 * self._slot(dim)).store(formulas(dim))
             self._write_block(fn, body)
@@ -170,7 +172,7 @@ class _Writer:
 
     def _prepare(self, constants: Constants) -> Routine:
         fn = Function("prepare", [POINTER], is_hot=False)
-        table, formulas = fn.parameters[0], Sizes(fn, self._named)
+        table, formulas = fn.parameters[0], DimEmitter(fn, self._named)
         found: dict[object, Val] = {b: fn.lift(at) for b, at in constants.offsets.items()}
         ends: dict[Buffer, Val] = {}
         height = fn.lift(0)

@@ -32,7 +32,7 @@ class Launch(NamedTuple):
     items: Dim
 
 
-class Kernel(Function):
+class KernelFunction(Function):
     """Sizes and addresses are arguments, so layers that differ in nothing else share their code.
 
     The run's table holds them all, and `slots` says where this call's are.
@@ -237,7 +237,7 @@ class _Point:
     """Evaluates expressions at one position. What is the same in all lanes stays a scalar."""
 
     def __init__(
-        self, kernel: Kernel, outer: Sequence[Int], span: Span, result: Val | None
+        self, kernel: KernelFunction, outer: Sequence[Int], span: Span, result: Val | None
     ) -> None:
         self.position = [*outer, span.start]
         self._kernel, self._span, self._result = kernel, span, result

@@ -22,7 +22,7 @@ _ATOMS: dict[object, Callable[..., Any]] = {
 }
 
 
-class Sizes:
+class DimEmitter:
     """Computes dims in a function, each once, and notes whether any overflows."""
 
     def __init__(self, fn: Function, symbol_slots: dict[str, int]) -> None:

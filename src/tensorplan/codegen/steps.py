@@ -240,7 +240,7 @@ class Repeat(Control):
 Item: TypeAlias = Step | Control
 
 
-class Port(NamedTuple):
+class ProgramPort(NamedTuple):
     """An input or an output of the model. Its elements are in row-major order."""
 
     name: str
@@ -249,7 +249,7 @@ class Port(NamedTuple):
 
 
 class Program(NamedTuple):
-    inputs: list[Port]
-    outputs: list[Port]
+    inputs: list[ProgramPort]
+    outputs: list[ProgramPort]
     body: Block
     failures: list[str]  # what each check means if it fails, in the order of their numbers

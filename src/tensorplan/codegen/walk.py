@@ -8,7 +8,7 @@ from tensorplan.codegen.expressions import Buffer, Unsupported
 from tensorplan.codegen.known import has_elements, known_tensor, scales_of
 from tensorplan.codegen.rules import RULES, Operation
 from tensorplan.codegen.rules.elementwise import applied, dequantized, quantized
-from tensorplan.codegen.steps import Block, Choice, Port
+from tensorplan.codegen.steps import Block, Choice, ProgramPort
 from tensorplan.codegen.tensors import Tensor
 from tensorplan.errors import ShapeError
 from tensorplan.formats.exact import exact_spec
@@ -50,7 +50,7 @@ class Walk:
                 self._uses.update(() if isinstance(node.spec, Measure) else set(node.inputs))
         self._read = {v for g in model.graphs() for n in g.nodes for v in n.reads()} | {*self._uses}
 
-    def input(self, value: Value, fact: Fact | None = None) -> Port:
+    def input(self, value: Value, fact: Fact | None = None) -> ProgramPort:
         """Each open dim becomes a symbol, whatever formula the file has for it."""
         fact = fact or value.open_type or NOTHING_KNOWN
         if fact.shape is None or fact.dtype not in DTYPES or 0 in fact.shape:
@@ -62,9 +62,9 @@ class Walk:
 
         x = self.b.empty(tuple(named(*pair) for pair in enumerate(fact.shape)), fact.dtype)
         self._define(value, x)
-        return Port(value.name, x.shape, x.load.buffer)
+        return ProgramPort(value.name, x.shape, x.load.buffer)
 
-    def output(self, value: Value) -> Port:
+    def output(self, value: Value) -> ProgramPort:
         x = self._tensor(value)
         x = (
             x.operands_of("dequantize")[0]
@@ -72,7 +72,7 @@ class Walk:
             else x
         )
         self.b.assign(y := self.b.empty(x.shape, x.dtype), x)
-        return Port(value.name, y.shape, y.load.buffer)
+        return ProgramPort(value.name, y.shape, y.load.buffer)
 
     def begin(self, graph: Graph) -> None:
         for value in (*graph.inputs, *graph.initializers):

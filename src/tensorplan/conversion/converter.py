@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorplan.conversion.builder import Builder, Unsupported, narrow_type, narrowed
 from tensorplan.conversion.images import channel_axes
-from tensorplan.conversion.ports import Converted, Port
+from tensorplan.conversion.ports import Converted, PortMapping
 from tensorplan.conversion.refusals import open_shape_error, unsupported_error
 from tensorplan.conversion.rules import RULES, Operation
 from tensorplan.conversion.rules.elementwise import applied
@@ -69,7 +69,7 @@ class _Walk:
         self._outputs: dict[Value, Value] = {}
         self._taken: set[Value] = set()  # the new model's inputs and outputs
 
-    def input(self, value: Value) -> Port:
+    def input(self, value: Value) -> PortMapping:
         port, fact = self._port(value), self._facts[value]
         try:
             stored = fact.typed(narrow_type(fact.dtype)).like(map(fact.dim, port.permutation))
@@ -96,7 +96,7 @@ class _Walk:
                 self._stand_in_for(node)
         return refused
 
-    def output(self, value: Value) -> Port:
+    def output(self, value: Value) -> PortMapping:
         b, port = self._b, self._port(value)
         b.origin, b.scope = value.producer, value.name
         if value in self._inputs:
@@ -121,11 +121,11 @@ class _Walk:
         constants = [value for value in self._b.constants if value in read]
         return Graph("main", list(self._inputs.values()), outputs, nodes, constants)
 
-    def _port(self, value: Value) -> Port:
+    def _port(self, value: Value) -> PortMapping:
         fact = self._facts[value]
         axes, channels = range(fact.rank or 0), self._channels.get(value)
         order = sorted(axes, key=lambda axis: axis == channels) if len(axes) > 2 else axes
-        return Port(tuple(order), fact.dtype)
+        return PortMapping(tuple(order), fact.dtype)
 
     def _is_defined(self, value: Value) -> bool:
         return value in self._tensors or value in self._constants or value.data is not None

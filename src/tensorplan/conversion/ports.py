@@ -12,7 +12,7 @@ from tensorplan.ops.movement import Transpose
 from tensorplan.rewrite.naming import make_names_unique
 
 
-class Port(NamedTuple):
+class PortMapping(NamedTuple):
     permutation: tuple[int, ...]  # the converted tensor is the original's `transpose` by this
     dtype: DType  # of the original
 
@@ -27,8 +27,8 @@ class Port(NamedTuple):
 
 class Converted(NamedTuple):
     model: Model
-    inputs: Mapping[str, Port]
-    outputs: Mapping[str, Port]
+    inputs: Mapping[str, PortMapping]
+    outputs: Mapping[str, PortMapping]
 
 
 def with_original_ports(model: Model, converted: Converted) -> Model:
@@ -65,7 +65,7 @@ def with_original_ports(model: Model, converted: Converted) -> Model:
     return model
 
 
-def _steps(port: Port, dtype: DType, order: tuple[int, ...]) -> list[tuple[Op, Array]]:
+def _steps(port: PortMapping, dtype: DType, order: tuple[int, ...]) -> list[tuple[Op, Array]]:
     """The cast comes on the original's side, so that the transpose moves a type that it takes."""
     steps: list[tuple[Op, Array]] = []
     if port.is_permuted:

@@ -23,12 +23,12 @@ _STRIDE = 32  # models with strides take only multiples of this
 _Axes: TypeAlias = Sequence[tuple[str, int]]  # of inputs, by name and position
 
 
-class Probe(NamedTuple):
+class ProbeSample(NamedTuple):
     feeds: Tensors
     rows: int = 1  # how many whole samples it holds, if it is a batch of them
 
 
-def probes(model: Model, samples: Sequence[Tensors]) -> Iterator[list[Probe]]:
+def probes(model: Model, samples: Sequence[Tensors]) -> Iterator[list[ProbeSample]]:
     """Kinds of case. Of each list, the first that the original takes will do."""
     sample = samples[0]
     dims = _open_dims(model, sample)
@@ -40,19 +40,19 @@ def probes(model: Model, samples: Sequence[Tensors]) -> Iterator[list[Probe]]:
         cases = [[0], [1], [odd + 2 if odd == size else odd, smaller or size + _STRIDE]]
         for sizes in cases if is_batch else [*cases, [2 * size + 1, 2 * size, size + _STRIDE]]:
             resized = (_resized(sample, dict.fromkeys(axes, n)) for n in sizes if n != size)
-            yield [Probe(feeds) for feeds in resized if is_modest(shapes_of(feeds))]
+            yield [ProbeSample(feeds) for feeds in resized if is_modest(shapes_of(feeds))]
     if dims[1:]:
-        yield [Probe(_resized(sample, {axis: 1 for axes in dims for axis in axes}))]
+        yield [ProbeSample(_resized(sample, {axis: 1 for axes in dims for axis in axes}))]
 
 
-def nan_probes(model: Model, sample: Tensors) -> Iterator[list[Probe]]:
+def nan_probes(model: Model, sample: Tensors) -> Iterator[list[ProbeSample]]:
     """For a model that looks for NaN, as PyTorch's attention does, a sample with one."""
     specs = (node.spec for graph in model.graph.walk() for node in graph.nodes)
     if any(isinstance(spec, Elementwise) and spec.function == "is_nan" for spec in specs):
         for name, array in sample.items():
             if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.size > 1:
                 (spoiled := array.copy()).flat[0] = np.nan
-                yield [Probe({**sample, name: spoiled})]
+                yield [ProbeSample({**sample, name: spoiled})]
 
 
 def silenced(sample: Tensors) -> Tensors | None:
@@ -89,7 +89,7 @@ def _resized(sample: Tensors, sizes: Mapping[tuple[str, int], int]) -> dict[str,
     return feeds
 
 
-def _batch(samples: Sequence[Tensors], axes: _Axes) -> Probe:
+def _batch(samples: Sequence[Tensors], axes: _Axes) -> ProbeSample:
     """Samples of the first one's shapes, from the quietest to the loudest."""
     first = samples[0]
 
@@ -102,4 +102,4 @@ def _batch(samples: Sequence[Tensors], axes: _Axes) -> Probe:
     picked = [ordered[round(at)] for at in np.linspace(0, len(ordered) - 1, _BATCH_ROWS)]
     once = dict(reversed(axes))  # an input may have the dim on two axes
     joined = {name: np.concatenate([s[name] for s in picked], axis) for name, axis in once.items()}
-    return Probe({**first, **joined}, _BATCH_ROWS)
+    return ProbeSample({**first, **joined}, _BATCH_ROWS)

@@ -22,7 +22,7 @@ class Traffic(NamedTuple):
     is_for_tail: bool = False  # the 99th percentile counts, and not the throughput
 
 
-class Load(NamedTuple):
+class LoadTest(NamedTuple):
     """What callers met."""
 
     requests: int
@@ -54,7 +54,7 @@ def mix_of(requests: Sequence[Tensors], affordable_size: float) -> list[Tensors]
     ]
 
 
-def under_load(run: Executable, traffic: Traffic, seconds: float) -> Load:
+def under_load(run: Executable, traffic: Traffic, seconds: float) -> LoadTest:
     """Each client goes through the requests at least once, and on until the time is up."""
     requests, clients, start_ns = traffic.requests, traffic.clients or 1, perf_counter_ns()
 
@@ -72,4 +72,4 @@ def under_load(run: Executable, traffic: Traffic, seconds: float) -> Load:
         times = np.concatenate(list(pool.map(call, range(clients))))
     rate = len(times) / (perf_counter_ns() - start_ns) * 1e9
     median_ns, p99_ns = np.percentile(times, [50, 99]).tolist()
-    return Load(len(times), rate, median_ns / 1e6, p99_ns / 1e6)
+    return LoadTest(len(times), rate, median_ns / 1e6, p99_ns / 1e6)

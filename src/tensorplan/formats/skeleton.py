@@ -11,7 +11,7 @@ from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from tensorplan.files import Chunk
-from tensorplan.formats.wire import Editor, Field, delimited, fields
+from tensorplan.formats.wire import Field, MessageEditor, delimited, fields
 
 LARGE_BYTES = 4096
 
@@ -19,7 +19,9 @@ LARGE_BYTES = 4096
 class Layout(NamedTuple):
     """Where a format's messages keep tensors, by field number."""
 
-    routes: Mapping[str, Mapping[int, str]]  # as for `Editor`, from the message type "model" on
+    routes: Mapping[
+        str, Mapping[int, str]
+    ]  # as for `MessageEditor`, from the message type "model" on
     payloads: Container[int]  # a tensor's fields that hold elements
     raw: int  # the one among them that holds plain bytes
 
@@ -52,7 +54,7 @@ class Spans:
         return self._spans.get(raw_data) if raw_data.startswith(self._mark) else None
 
     def cut(self, model: memoryview) -> bytes:
-        editor = Editor(
+        editor = MessageEditor(
             self._routes, lambda field: field.end - field.start >= LARGE_BYTES, self._cut
         )
         return b"".join(editor.edit(model, "model"))
@@ -63,7 +65,9 @@ class Spans:
         def holds_token(field: Field) -> bool:
             return bisect_left(marks, field.start) < bisect_left(marks, field.end)
 
-        return Editor(self._routes, holds_token, self._splice).edit(memoryview(skeleton), "model")
+        return MessageEditor(self._routes, holds_token, self._splice).edit(
+            memoryview(skeleton), "model"
+        )
 
     def _cut(self, tensor: memoryview) -> list[Chunk]:
         payloads = [

@@ -51,7 +51,7 @@ def delimited(number: int, payload: list[Chunk]) -> list[Chunk]:
 
 
 @dataclass(frozen=True)
-class Editor:
+class MessageEditor:
     """Re-encodes the chosen leaves of a message, and copies nothing else."""
 
     routes: Mapping[str, Mapping[int, str]]  # for each message type, the fields that lead to leaves

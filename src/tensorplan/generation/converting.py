@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tensorplan.formats.pytorch.checkpoint import Parameter
 from tensorplan.generation.decoder import Decoder, Experts, Projection
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 from tensorplan.ir import DType
 
 _Matrix = TypeVar("_Matrix", Projection, Experts)
@@ -14,7 +14,7 @@ _ONNX_BLOCK = 32  # the weights that share a scale, as ONNX Runtime's quantizer 
 
 
 def with_precisions(
-    decoder: Decoder, weights: Sequence[Parameter], precisions: Mapping[str, Precision]
+    decoder: Decoder, weights: Sequence[Parameter], precisions: Mapping[str, NumberFormat]
 ) -> Decoder:
     """A traced decoder, with each weight as `precisions` has it. The rest are not loaded."""
     elements = {weight.name: weight.elements for weight in weights if weight.name in precisions}
@@ -42,8 +42,11 @@ def with_precisions(
 
 
 def requantized(
-    decoder: Decoder, weights: Sequence[Parameter], stored: Mapping[str, Precision], to: Precision
-) -> dict[str, Precision]:
+    decoder: Decoder,
+    weights: Sequence[Parameter],
+    stored: Mapping[str, NumberFormat],
+    to: NumberFormat,
+) -> dict[str, NumberFormat]:
     """Quantizers leave tables, norms and routers alone, and whatever the checkpoint's own did."""
     routers = {projection.name for projection in decoder.projections if projection.is_router}
     chosen = {name for name, precision in stored.items() if precision.is_quantized}
@@ -51,7 +54,7 @@ def requantized(
     return {name: to if name in chosen else precision for name, precision in stored.items()}
 
 
-def quantized_onnx(decoder: Decoder, precision: Precision) -> Decoder:
+def quantized_onnx(decoder: Decoder, precision: NumberFormat) -> Decoder:
     """ONNX Runtime's quantizer takes the head too."""
     if precision.name == "int4":
         precision = precision._replace(bits=4 + decoder.dtype.bits / _ONNX_BLOCK, group=_ONNX_BLOCK)
@@ -68,7 +71,7 @@ def quantized_onnx(decoder: Decoder, precision: Precision) -> Decoder:
     )
 
 
-def widened(decoder: Decoder, precision: Precision) -> Decoder:
+def widened(decoder: Decoder, precision: NumberFormat) -> Decoder:
     """All in one type of float. The activations and the cache follow the weights."""
     # A checkpoint may keep a few weights wider than the rest, as DeepSeek does its routers.
     is_narrower = any(matrix.precision.is_quantized for matrix in decoder.matrices)
@@ -84,5 +87,5 @@ def widened(decoder: Decoder, precision: Precision) -> Decoder:
 
 
 def computing_in(decoder: Decoder, dtype: DType) -> Decoder:
-    cache = decoder.cache if decoder.cache.is_quantized else Precision.of(dtype)
+    cache = decoder.cache if decoder.cache.is_quantized else NumberFormat.of(dtype)
     return replace(decoder, dtype=dtype, cache=cache)

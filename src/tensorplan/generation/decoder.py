@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from tensorplan.errors import UsageError, option
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 from tensorplan.ir import DType
 
 
@@ -20,7 +20,7 @@ class Projection:
 
     depth: int
     columns: int
-    precision: Precision
+    precision: NumberFormat
     split: Literal["columns", "rows", "none"]
     name: str = field(default="", compare=False)  # of its weights
     is_router: bool = False
@@ -39,7 +39,7 @@ class Experts:
     chosen: int
     width: int  # of a token
     weights_each: int
-    precision: Precision
+    precision: NumberFormat
     names: Sequence[str] = field(default=(), compare=False)  # of its stacks of weights
 
     @property
@@ -108,7 +108,7 @@ class Limit(NamedTuple):
 class Decoder:
     parameters: int
     dtype: DType  # of the activations
-    cache: Precision  # of the keys and values
+    cache: NumberFormat  # of the keys and values
     projections: Sequence[Projection]  # but for the head
     head: Projection
     experts: Sequence[Experts]
@@ -152,7 +152,7 @@ class Decoder:
         return min(filter(None, (self.table, self.stated)), key=lambda x: x.tokens, default=None)
 
     @cached_property
-    def _precisions(self) -> list[Precision]:
+    def _precisions(self) -> list[NumberFormat]:
         """One of each name, from the one that most of the weights have."""
         weights: Counter[str] = Counter()
         for matrix in self.matrices:

@@ -95,7 +95,7 @@ def flag_words(flags: Mapping[str, object]) -> list[str]:
     return words
 
 
-class Engine(Protocol):
+class PricedEngine(Protocol):
     @property
     def name(self) -> str | None: ...
 

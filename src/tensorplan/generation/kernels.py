@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensorplan.cost.latency.amounts import CALL, Feature
 from tensorplan.generation.decoder import AttentionLayer
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 
 ACTIVATION_BYTES = 2  # in every kernel that was timed
 _TILE, _ROW_STEP = 128, 64  # the side of a product's tile; the rows that a tensor core takes
@@ -31,7 +31,7 @@ class Launch(NamedTuple):
         return f"{self.name}_{self.precision}" if self.precision else self.name
 
 
-def matmul(rows: float, depth: float, columns: float, precision: Precision) -> Launch:
+def matmul(rows: float, depth: float, columns: float, precision: NumberFormat) -> Launch:
     weights = depth * columns * precision.bits / 8
     read, written = rows * depth * ACTIVATION_BYTES, rows * columns * ACTIVATION_BYTES
     padded = ceil(rows / _ROW_STEP) * _ROW_STEP * depth * columns
@@ -52,7 +52,7 @@ def matmul(rows: float, depth: float, columns: float, precision: Precision) -> L
 
 
 def experts(
-    tokens: float, count: int, chosen: int, width: int, weights_each: float, precision: Precision
+    tokens: float, count: int, chosen: int, width: int, weights_each: float, precision: NumberFormat
 ) -> Launch:
     """Only the experts that some token reaches are read. The rates allow for uneven routing."""
     visits, reached = tokens * chosen, count * (1 - (1 - chosen / count) ** tokens)
@@ -73,7 +73,7 @@ def experts(
 
 
 def decode_attention(
-    sequences: float, keys: float, layer: AttentionLayer, precision: Precision
+    sequences: float, keys: float, layer: AttentionLayer, precision: NumberFormat
 ) -> Launch:
     """Engines attend to a latent cache as it is, with the projections moved onto the queries."""
     keys = layer.keys_at(keys)
@@ -92,7 +92,7 @@ def decode_attention(
 
 
 def prefill_attention(
-    sequences: float, new: float, past: float, layer: AttentionLayer, precision: Precision
+    sequences: float, new: float, past: float, layer: AttentionLayer, precision: NumberFormat
 ) -> Launch:
     """Each query meets only the keys before it, within its window."""
 

@@ -17,7 +17,7 @@ from tensorplan.generation.converting import (
 from tensorplan.generation.decoder import Decoder
 from tensorplan.generation.interface import Interface, interface_of
 from tensorplan.generation.llama_cpp.types import DEFAULT_TYPE, cache_type, file_type
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 from tensorplan.generation.reading import read_decoder
 from tensorplan.generation.storage import Storage, storage_of
 from tensorplan.ir import Model
@@ -101,7 +101,9 @@ def for_llama_cpp(model: Model, weights: str | None, cache: str | None) -> Langu
 
 
 def language_model(model: Model, weights: str | None, cache: str | None) -> LanguageModel:
-    asked, cached = (None if name is None else Precision.named(name) for name in (weights, cache))
+    asked, cached = (
+        None if name is None else NumberFormat.named(name) for name in (weights, cache)
+    )
     found = _as_stored(model)
     if asked:
         found = _converted(found, asked)
@@ -110,7 +112,7 @@ def language_model(model: Model, weights: str | None, cache: str | None) -> Lang
     return replace(found, decoder=replace(found.decoder, cache=cached or found.decoder.cache))
 
 
-def _converted(found: LanguageModel, asked: Precision) -> LanguageModel:
+def _converted(found: LanguageModel, asked: NumberFormat) -> LanguageModel:
     stored, storage, checkpoint = found.stored, found.storage, found.checkpoint
     if not asked.is_quantized:
         is_new = storage and storage.method

@@ -8,7 +8,7 @@ from tensorplan.cost.largest import largest_that_fits
 from tensorplan.errors import UsageError, no_such, option
 from tensorplan.formats.pytorch.checkpoint import Checkpoint
 from tensorplan.generation.decoder import Decoder
-from tensorplan.generation.engine import Engine, MemoryUse, Speed, Workload
+from tensorplan.generation.engine import MemoryUse, PricedEngine, Speed, Workload
 from tensorplan.generation.language_model import LanguageModel, for_llama_cpp, language_model
 from tensorplan.generation.llama_cpp.types import is_its_own, is_taken
 from tensorplan.generation.local import IdealRuntime, OnnxRuntime
@@ -29,7 +29,7 @@ class Setup(NamedTuple):
     subject: LanguageModel
     device: Device
     gpus: int
-    engine: Engine
+    engine: PricedEngine
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Estimate:
     subject: LanguageModel
     device: Device
     gpus: int
-    engine: Engine
+    engine: PricedEngine
     work: Workload
     footprint: MemoryUse
     speed: Speed
@@ -130,7 +130,9 @@ def longest_context(found: Estimate) -> int | None:
     return work.context if found.engine.footprint(work).on_device <= capacity else 0
 
 
-def _largest(decoder: Decoder, engine: Engine, work: Workload, what: str) -> tuple[Workload, str]:
+def _largest(
+    decoder: Decoder, engine: PricedEngine, work: Workload, what: str
+) -> tuple[Workload, str]:
     if (capacity := engine.capacity_bytes) is None:
         raise UsageError(f"the device's capacity is not known; add {option('max_memory')}")
 

@@ -7,17 +7,17 @@ from tensorplan.errors import no_such
 from tensorplan.ir import DType
 
 
-class Precision(NamedTuple):
+class NumberFormat(NamedTuple):
     name: str
     bits: float  # for each element, with its share of the scales
     group: int = 1  # the weights in a row that share a scale, where that is fixed
 
     @classmethod
-    def of(cls, dtype: DType) -> "Precision":
+    def of(cls, dtype: DType) -> "NumberFormat":
         return cls("fp8" if dtype.startswith("float8") else dtype.value, dtype.bits)
 
     @classmethod
-    def named(cls, name: str) -> "Precision":
+    def named(cls, name: str) -> "NumberFormat":
         wanted = _ALIASES.get(str(name).lower(), str(name).lower())
         if wanted in _QUANTIZED:
             return cls(wanted, *_QUANTIZED[wanted])

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorplan.errors import UsageError, option
 from tensorplan.formats.pytorch.checkpoint import Parameter
 from tensorplan.generation.names import spellings
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 
 Settings: TypeAlias = Mapping[str, Any]
-Rule: TypeAlias = Callable[[Parameter], Precision | None]  # None leaves a weight as it is
+Rule: TypeAlias = Callable[[Parameter], NumberFormat | None]  # None leaves a weight as it is
 
-_FP8, _MXFP8 = Precision.named("fp8"), Precision("fp8", 8 + 8 / 32, 32)
-_MXFP4, _NVFP4 = Precision.named("mxfp4"), Precision.named("nvfp4")
+_FP8, _MXFP8 = NumberFormat.named("fp8"), NumberFormat("fp8", 8 + 8 / 32, 32)
+_MXFP4, _NVFP4 = NumberFormat.named("mxfp4"), NumberFormat.named("nvfp4")
 _EXEMPTIONS = (
     *("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "exclude"),
     "llm_int8_skip_modules",
@@ -24,18 +24,18 @@ _SCALE_BITS = 16
 _MOST_REPEATS, _MOST_GROUPS = 5, 12  # in a checkpoint's regular expression
 
 
-class Quantization(NamedTuple):
+class QuantizerLayout(NamedTuple):
     method: str
     precision_of: Rule
-    cache: Precision | None = None
+    cache: NumberFormat | None = None
 
 
-def quantization_of(settings: Settings) -> Quantization:
+def quantization_of(settings: Settings) -> QuantizerLayout:
     method = _method(settings)
     try:
         if method not in _READERS:
             raise _UnknownError("quant_method", method)
-        return Quantization(method, _guarded(_READERS[method](settings)), _cache(settings))
+        return QuantizerLayout(method, _guarded(_READERS[method](settings)), _cache(settings))
     except _MISREADINGS as error:
         raise _unreadable(error) from error
 
@@ -57,7 +57,7 @@ def _unreadable(error: Exception) -> UsageError:
 
 
 def _guarded(rule: Rule) -> Rule:
-    def guarded(weight: Parameter) -> Precision | None:
+    def guarded(weight: Parameter) -> NumberFormat | None:
         try:
             return rule(weight)
         except _MISREADINGS as error:
@@ -79,7 +79,7 @@ def _method(settings: Settings) -> str:
     )
 
 
-def _cache(settings: Settings) -> Precision | None:
+def _cache(settings: Settings) -> NumberFormat | None:
     match settings.get("kv_cache_scheme") or settings.get("kv_cache_quant_algo"):
         case None | "none" | "NONE":
             return None
@@ -127,19 +127,21 @@ def _exemptions(settings: Settings) -> list[str]:
     return [pattern for found in lists for pattern in found]
 
 
-def _layers_in(precision: Precision | None, settings: Settings) -> Rule:
+def _layers_in(precision: NumberFormat | None, settings: Settings) -> Rule:
     """All the layers' matrices, but for those that the settings exempt."""
     exempt = _exemptions(settings)
     return lambda w: precision if w.is_in_layer and not _matches(w, exempt) else None
 
 
-def _integers(bits: int, group: int | None, *, has_zeros: bool) -> Precision:
+def _integers(bits: int, group: int | None, *, has_zeros: bool) -> NumberFormat:
     """With a scale for each group of weights. No group, or -1, is a scale for each row."""
     if bits not in range(1, 9):
         raise _UnknownError("bits", bits)
     if not group or group < 0:
-        return Precision(f"int{bits}", bits)
-    return Precision(f"int{bits}", bits + (_SCALE_BITS + (bits if has_zeros else 0)) / group, group)
+        return NumberFormat(f"int{bits}", bits)
+    return NumberFormat(
+        f"int{bits}", bits + (_SCALE_BITS + (bits if has_zeros else 0)) / group, group
+    )
 
 
 def _fp8(settings: Settings) -> Rule:
@@ -157,7 +159,7 @@ def _awq(settings: Settings) -> Rule:
     precision = _integers(settings.get("bits") or settings.get("w_bit", 4), group, has_zeros=True)
     exempt = _exemptions(settings)
 
-    def rule(weight: Parameter) -> Precision | None:
+    def rule(weight: Parameter) -> NumberFormat | None:
         is_exempt = any(part in name for name in spellings(weight) for part in exempt)
         return precision if weight.is_in_layer and not is_exempt else None
 
@@ -170,7 +172,7 @@ def _gptq(settings: Settings) -> Rule:
     only = [name for item in listed for name in ([item] if isinstance(item, str) else item)]
     exempt = _exemptions(settings)
 
-    def rule(weight: Parameter) -> Precision | None:
+    def rule(weight: Parameter) -> NumberFormat | None:
         if weight.kind == "head":
             is_quantized = bool(settings.get("lm_head"))
         else:
@@ -194,7 +196,7 @@ def _auto_round(settings: Settings) -> Rule:
     blocks = blocks.split(",") if isinstance(blocks, str) else blocks
     exceptions = settings.get("extra_config") or {}
 
-    def rule(weight: Parameter) -> Precision | None:
+    def rule(weight: Parameter) -> NumberFormat | None:
         changes = next((exceptions[n] for n in spellings(weight) if n in exceptions), None)
         if changes is None:
             patterns = (key for key in exceptions if re.search(r"[*\\[(]", key))
@@ -216,9 +218,9 @@ def _auto_round(settings: Settings) -> Rule:
 def _bitsandbytes(settings: Settings) -> Rule:
     """A float32 scale for each 64 weights, or a byte if the scales are quantized too."""
     scale_bits = 8 + 32 / 256 if settings.get("bnb_4bit_use_double_quant") else 32
-    precision = Precision("int4", 4 + scale_bits / 64, 64)
+    precision = NumberFormat("int4", 4 + scale_bits / 64, 64)
     is_4bit = settings.get("load_in_4bit") or settings.get("_load_in_4bit")
-    return _layers_in(precision if is_4bit else Precision.named("int8"), settings)
+    return _layers_in(precision if is_4bit else NumberFormat.named("int8"), settings)
 
 
 def _compressed_tensors(settings: Settings) -> Rule:
@@ -232,7 +234,7 @@ def _compressed_tensors(settings: Settings) -> Rule:
     }
     expressions, exempt = [key for key in targets if key.startswith("re:")], _exemptions(settings)
 
-    def rule(weight: Parameter) -> Precision | None:
+    def rule(weight: Parameter) -> NumberFormat | None:
         if weight.kind == "other" or _matches(weight, exempt):
             return None
         matching = (key for key in expressions if _matches(weight, [key]))
@@ -243,7 +245,7 @@ def _compressed_tensors(settings: Settings) -> Rule:
     return rule
 
 
-def _scheme(weights: Settings) -> Precision:
+def _scheme(weights: Settings) -> NumberFormat:
     bits, group = weights["num_bits"], weights.get("group_size")
     match weights.get("type", "int"), bits:
         case "int", _:
@@ -263,7 +265,7 @@ def _modelopt(settings: Settings) -> Rule:
     return lambda weight: next((listed[n] for n in spellings(weight) if n in listed), None)
 
 
-def _algorithm(settings: Settings) -> Precision | None:
+def _algorithm(settings: Settings) -> NumberFormat | None:
     if settings["quant_algo"] is None:  # only the cache is quantized
         return None
     name = str(settings["quant_algo"]).upper()
@@ -275,14 +277,14 @@ def _algorithm(settings: Settings) -> Precision | None:
     if name.startswith(("INT4", "W4A")):
         return _integers(4, settings.get("group_size") or 128, has_zeros=False)
     if name.startswith(("INT8", "W8A")):
-        return Precision.named("int8")
+        return NumberFormat.named("int8")
     raise _UnknownError("quant_algo", name)
 
 
 def _mlx(settings: Settings) -> Rule:
     """MLX quantizes the tables too. A module may have settings of its own, or `false`."""
 
-    def rule(weight: Parameter) -> Precision | None:
+    def rule(weight: Parameter) -> NumberFormat | None:
         names = (name.replace(".experts.0.", ".switch_mlp.") for name in spellings(weight))
         own = next((settings[name] for name in names if name in settings), True)
         if weight.kind == "other" or own is False:

@@ -16,7 +16,7 @@ from tensorplan.formats.pytorch.types import Weight
 from tensorplan.generation.decoder import AttentionLayer, Decoder, Experts, Limit, Projection, State
 from tensorplan.generation.interface import PAST, Interface, size_at
 from tensorplan.generation.names import layer_of
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 from tensorplan.ir import Data, Dim, Graph, Value
 from tensorplan.ir.dims import symbols
 from tensorplan.lowering import Kernel, Lowered, lower
@@ -130,7 +130,7 @@ class _Reader:
         return Decoder(
             parameters=parameters.elements,
             dtype=dtype if dtype.is_float else self._facts[self._interface.logits].dtype,
-            cache=Precision.of(cached.dtype),
+            cache=NumberFormat.of(cached.dtype),
             projections=[
                 replace(p.projection, source=sources.setdefault(p.source, len(sources)))
                 for p in products
@@ -222,7 +222,7 @@ class _Reader:
         if tokens := _most(length):
             self._limits.append(Limit(tokens, f"the table of positions of {kernel}"))
 
-    def _precision(self, kernel: Kernel, matrices: Iterable[Tensor], weights: int) -> Precision:
+    def _precision(self, kernel: Kernel, matrices: Iterable[Tensor], weights: int) -> NumberFormat:
         """The precision as stored. A packed matrix has its scales in the kernel's other inputs."""
         matrices = list(matrices)
         dtype = next((d.dtype for m in matrices for d in _stored(m)), matrices[0].fact.dtype)
@@ -232,8 +232,8 @@ class _Reader:
         size = sum(data.nbytes for data in parts.values())
         own = {data.storage for matrix in matrices for data in islice(_stored(matrix), 1)}
         self._scales.update((key, data.size) for key, data in parts.items() if key not in own)
-        name = f"int{bits}" if bits else Precision.of(dtype).name.removeprefix("u")
-        return Precision(name, 8 * size / weights or dtype.bits)
+        name = f"int{bits}" if bits else NumberFormat.of(dtype).name.removeprefix("u")
+        return NumberFormat(name, 8 * size / weights or dtype.bits)
 
     def _projected(self, kernel: Kernel, flow: _Flow) -> _Flow:
         x, (left, right) = kernel.x, kernel.operands[:2]

@@ -17,7 +17,7 @@ _MOST_UTILIZATION = 0.9  # past which a queue takes longer to settle than the si
 _IDLE_UTILIZATION = 0.002  # at which hardly a request meets another
 
 
-class Load(NamedTuple):
+class Demand(NamedTuple):
     per_s: float
     max_first_token_ms: float | None
     max_each_token_ms: float | None
@@ -33,7 +33,7 @@ class Load(NamedTuple):
 class Deployment:
     replica: Estimate  # whose times are at the load's percentile
     replicas: int
-    load: Load
+    load: Demand
     latencies: Latencies
     price: float | None  # of one GPU for an hour
 
@@ -50,7 +50,9 @@ class Deployment:
         return self.load.excess(self.latencies)
 
 
-def deployment(setup: Setup, work: Workload, load: Load, price: float | None) -> Deployment | None:
+def deployment(
+    setup: Setup, work: Workload, load: Demand, price: float | None
+) -> Deployment | None:
     """If no number of replicas keeps the limits, the one that comes nearest.
 
     None if not even one request fits.
@@ -63,7 +65,7 @@ def cheapest_first(deployments: Sequence[Deployment]) -> list[Deployment]:
     return sorted(deployments, key=lambda d: (d.cost_per_hour or d.total_gpus, d.excess))
 
 
-def _choices(setup: Setup, work: Workload, load: Load) -> Iterator[tuple[Setup, Workload]]:
+def _choices(setup: Setup, work: Workload, load: Demand) -> Iterator[tuple[Setup, Workload]]:
     """Steps of two lengths, and batches that memory limits, or else the time for each token."""
     usual = setup.engine
     assert isinstance(usual, Server)
@@ -73,7 +75,7 @@ def _choices(setup: Setup, work: Workload, load: Load) -> Iterator[tuple[Setup, 
         yield from ((setup._replace(engine=server), w) for w in _batches(server, work, load))
 
 
-def _batches(server: Server, work: Workload, load: Load) -> list[Workload]:
+def _batches(server: Server, work: Workload, load: Demand) -> list[Workload]:
     def fits(batch: Workload) -> bool:
         return server.footprint(batch).total <= (server.capacity_bytes or inf)
 
@@ -88,7 +90,7 @@ def _batches(server: Server, work: Workload, load: Load) -> list[Workload]:
     return [*dict.fromkeys(found.result for found in searches if found.result)]
 
 
-def _fewest(setup: Setup, work: Workload, load: Load, price: float | None) -> Deployment:
+def _fewest(setup: Setup, work: Workload, load: Demand, price: float | None) -> Deployment:
     """Requests go to replicas at random. A router that knows their queues does a little better."""
     server = setup.engine
     assert isinstance(server, Server)

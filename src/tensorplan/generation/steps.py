@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tensorplan.generation import kernels
 from tensorplan.generation.decoder import AttentionLayer, Decoder, Projection
 from tensorplan.generation.kernels import Launch
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 
 _LOGIT_BYTES = 4  # samplers work in float32
 _SAMPLING_PASSES = 3  # over the logits: to convert them, for the softmax, and to draw
@@ -67,7 +67,7 @@ class Shard:
         for projection, count in self._projections.items():
             depth, columns = self._sides(projection)
             precision = (
-                Precision.of(decoder.dtype) if projection.is_router else projection.precision
+                NumberFormat.of(decoder.dtype) if projection.is_router else projection.precision
             )
             yield kernels.matmul(tokens, depth, columns, precision), count
             # A result is added to the residual and normalized, or else gated or rotated.

@@ -9,7 +9,7 @@ from tensorplan.errors import TensorplanError, UsageError
 from tensorplan.formats.pytorch.checkpoint import Checkpoint, Parameter
 from tensorplan.formats.safetensors import StoredTensor, stored_tensors
 from tensorplan.generation.names import layer_of, spellings, within_layer
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 from tensorplan.generation.quantizers import quantization_of
 from tensorplan.ir import DType
 
@@ -21,10 +21,10 @@ _FLOATS = {"BF16": DType.BFLOAT16, "F16": DType.FLOAT16, "F32": DType.FLOAT32}
 
 
 class Storage(NamedTuple):
-    precisions: Mapping[str, Precision]  # by the weight's name
+    precisions: Mapping[str, NumberFormat]  # by the weight's name
     source: str  # "safetensors" or "config"
     method: str | None = None  # of quantization
-    cache: Precision | None = None  # if the checkpoint states it
+    cache: NumberFormat | None = None  # if the checkpoint states it
     dtype: DType | None = None  # of the files' unquantized weights
     failure: UsageError | None = None  # why the precisions are not known
     notes: Sequence[str] = ()
@@ -45,7 +45,7 @@ def storage_of(checkpoint: Checkpoint) -> Storage:
 
 
 def _from_settings(checkpoint: Checkpoint) -> Storage:
-    plain = {weight.name: Precision.of(DType(weight.dtype)) for weight in checkpoint.weights}
+    plain = {weight.name: NumberFormat.of(DType(weight.dtype)) for weight in checkpoint.weights}
     if not checkpoint.quantization:
         return Storage(plain, "config")
     try:
@@ -77,8 +77,10 @@ def _key(name: str) -> tuple[int | None, str]:
 
 
 def _apportioned(
-    tensors: Sequence[StoredTensor], weights: Sequence[Parameter], stated: Mapping[str, Precision]
-) -> dict[str, Precision]:
+    tensors: Sequence[StoredTensor],
+    weights: Sequence[Parameter],
+    stated: Mapping[str, NumberFormat],
+) -> dict[str, NumberFormat]:
     """A module gets the bytes of its tensors, scales included.
 
     Where the files name or join modules in another way, those of a layer share what is left of it,
@@ -95,7 +97,7 @@ def _apportioned(
     groups: defaultdict[object, list[Parameter]] = defaultdict(list)
     for weight, module in modules.items():
         groups[module if module in held else module[0]].append(weight)
-    found: dict[str, Precision] = {}
+    found: dict[str, NumberFormat] = {}
     for group, members in groups.items():
         size = sum(tensor.bytes for tensor in held[group])
         expected = sum(stated[weight.name].bytes_of(weight.elements) for weight in members)
@@ -113,10 +115,10 @@ def _apportioned(
     return found
 
 
-def _named(stated: Precision, bits: float, dtype: str) -> Precision:
+def _named(stated: NumberFormat, bits: float, dtype: str) -> NumberFormat:
     """The settings name a packed type better than the files do, unless they are far off."""
     if dtype in _FLOATS and bits >= 16:
-        return Precision(_FLOATS[dtype].value, bits)
+        return NumberFormat(_FLOATS[dtype].value, bits)
     if not dtype or (stated.is_quantized and abs(bits - stated.bits) < 1):
         return stated._replace(bits=bits)
-    return Precision("fp8" if dtype.startswith("F8") else f"int{max(int(bits), 1)}", bits)
+    return NumberFormat("fp8" if dtype.startswith("F8") else f"int{max(int(bits), 1)}", bits)

@@ -13,7 +13,7 @@ from numba import njit, types
 
 from tensorplan.jit import cached_njit
 from tensorplan.kernels.layout import HEADER_NUMBERS
-from tensorplan.kernels.memory import ADDRESS, copy, past, prefetch, read, scratch
+from tensorplan.kernels.memory import ADDRESS, copy, offset_by, prefetch, read, stack_array
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -95,7 +95,7 @@ def _add_batches(offsets: Any, start: int, count: int, each: int, axes: Any, ran
 @_inlined
 def _move_words(width: int, source: Any, offsets: Any, count: int, target: Any) -> None:
     for position in range(count):
-        copy(past(target, position * width), past(source, offsets[position]), width)
+        copy(offset_by(target, position * width), offset_by(source, offsets[position]), width)
 
 
 @_inlined
@@ -103,16 +103,16 @@ def _move_rows(word: int, width: int, source: Any, offsets: Any, count: int, tar
     """A row's last word may overlap the one before. Hardware cannot guess the next row."""
     ahead, last = min(max(_AHEAD_BYTES // width, 1), 16), width - word
     for position in range(count):
-        to, row = past(target, position * width), past(source, offsets[position])
-        coming = past(source, offsets[min(position + ahead, count - 1)])
+        to, row = offset_by(target, position * width), offset_by(source, offsets[position])
+        coming = offset_by(source, offsets[min(position + ahead, count - 1)])
         start = 0
         while start < last:
-            prefetch(past(coming, start))
-            prefetch(past(to, start + _AHEAD_BYTES))
-            copy(past(to, start), past(row, start), word)
+            prefetch(offset_by(coming, start))
+            prefetch(offset_by(to, start + _AHEAD_BYTES))
+            copy(offset_by(to, start), offset_by(row, start), word)
             start += word
-        prefetch(past(coming, width - 1))
-        copy(past(to, last), past(row, last), word)
+        prefetch(offset_by(coming, width - 1))
+        copy(offset_by(to, last), offset_by(row, last), word)
 
 
 @compiled
@@ -140,14 +140,14 @@ def _move(width: int, source: Any, offsets: Any, count: int, target: Any) -> Non
 def _move_scattered(layout: Any, axes: Any, table: Any, offsets: Any, count: int, to: Any) -> None:
     """Copies slices that are not contiguous: the same runs, from each offset."""
     run_bytes, runs, rank = _number(layout, 1), _number(layout, 2), _number(layout, 5)
-    run_offsets = scratch(_BLOCK)
+    run_offsets = stack_array(_BLOCK)
     for first in range(0, runs, _BLOCK):
         some = min(_BLOCK, runs - first)
         for run in range(some):
             run_offsets[run] = _offset(first + run, axes, rank)
         for position in range(count):
-            target = past(to, (position * runs + first) * run_bytes)
-            _move(run_bytes, past(table, offsets[position]), run_offsets, some, target)
+            target = offset_by(to, (position * runs + first) * run_bytes)
+            _move(run_bytes, offset_by(table, offsets[position]), run_offsets, some, target)
 
 
 @compiled
@@ -155,12 +155,12 @@ def gather_between(first: int, last: int, arrays: Any, index_bytes: int, per_bat
     table, indices, result, layout = arrays
     wraps, run_bytes, runs = _number(layout, 0), _number(layout, 1), _number(layout, 2)
     depth, batch_rank = _number(layout, 3), _number(layout, 4)
-    indexed_axes = past(layout, _HEADER_BYTES)
-    batch_axes = past(indexed_axes, depth * _AXIS_BYTES)
-    run_axes = past(batch_axes, batch_rank * _AXIS_BYTES)
-    offsets = scratch(_BLOCK)
+    indexed_axes = offset_by(layout, _HEADER_BYTES)
+    batch_axes = offset_by(indexed_axes, depth * _AXIS_BYTES)
+    run_axes = offset_by(batch_axes, batch_rank * _AXIS_BYTES)
+    offsets = stack_array(_BLOCK)
     for start in range(first, last, _BLOCK):
-        count, rows = min(_BLOCK, last - start), past(indices, start * depth * index_bytes)
+        count, rows = min(_BLOCK, last - start), offset_by(indices, start * depth * index_bytes)
         if index_bytes == 4:
             is_in_range = _locate(depth, np.int32, rows, count, indexed_axes, wraps, offsets)
         else:
@@ -169,7 +169,7 @@ def gather_between(first: int, last: int, arrays: Any, index_bytes: int, per_bat
             return False
         if batch_rank:
             _add_batches(offsets, start, count, per_batch, batch_axes, batch_rank)
-        target = past(result, start * runs * run_bytes)
+        target = offset_by(result, start * runs * run_bytes)
         if runs == 1:
             _move(run_bytes, table, offsets, count, target)
         else:

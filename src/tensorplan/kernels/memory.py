@@ -33,7 +33,7 @@ def _primitive(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @_primitive
-def past(typing: Any, address: Any, count: Any) -> Any:
+def offset_by(typing: Any, address: Any, count: Any) -> Any:
     """The address `count` bytes further on."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -80,7 +80,7 @@ def _slot(builder: Any, arguments: Any) -> Any:
 
 
 @_primitive
-def claim(typing: Any, shared: Any, position: Any, amount: Any) -> Any:
+def fetch_add(typing: Any, shared: Any, position: Any, amount: Any) -> Any:
     """Adds to an int64 atomically, and returns what it held."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -90,7 +90,7 @@ def claim(typing: Any, shared: Any, position: Any, amount: Any) -> Any:
 
 
 @_primitive
-def exchange(typing: Any, shared: Any, position: Any, old: Any, new: Any) -> Any:
+def compare_exchange(typing: Any, shared: Any, position: Any, old: Any, new: Any) -> Any:
     """Replaces an int64 atomically if it holds `old`, and returns whether it did."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -101,7 +101,7 @@ def exchange(typing: Any, shared: Any, position: Any, old: Any, new: Any) -> Any
 
 
 @_primitive
-def watch(typing: Any, shared: Any, position: Any) -> Any:
+def load_acquire(typing: Any, shared: Any, position: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(_slot(builder, arguments), "acquire", 8)
 
@@ -117,7 +117,7 @@ def address_at(typing: Any, shared: Any, position: Any) -> Any:
 
 
 @_primitive
-def note(typing: Any, shared: Any, position: Any, value: Any) -> Any:
+def store_release(typing: Any, shared: Any, position: Any, value: Any) -> Any:
     """Writes a number or an address."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -128,7 +128,7 @@ def note(typing: Any, shared: Any, position: Any, value: Any) -> Any:
 
 
 @_primitive
-def scratch(typing: Any, count: Any) -> Any:
+def stack_array(typing: Any, count: Any) -> Any:
     """A constant number of int64s on the stack."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

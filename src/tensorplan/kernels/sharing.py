@@ -9,7 +9,14 @@ from typing import Any
 from numba import types
 
 from tensorplan.kernels.loops import PARAMETERS, compiled, exported, gather_between
-from tensorplan.kernels.memory import ADDRESS, address_at, claim, exchange, note, watch
+from tensorplan.kernels.memory import (
+    ADDRESS,
+    address_at,
+    compare_exchange,
+    fetch_add,
+    load_acquire,
+    store_release,
+)
 
 # What different threads write is on different cache lines.
 AWAKE, _OWNER, _ROUND, _JOB, _DONE, _FAULTS, _CLAIMS, _SPACING = 0, 16, 32, 33, 48, 49, 64, 16
@@ -24,26 +31,26 @@ def board_size(threads: int) -> int:
 def _take_parts(board: Any, round_: int, thread: int, threads: int) -> None:
     for turn in range(thread, thread + threads):
         part = turn % threads
-        if exchange(board, _CLAIMS + part * _SPACING, round_ - 1, round_):
+        if compare_exchange(board, _CLAIMS + part * _SPACING, round_ - 1, round_):
             table, indices = address_at(board, _JOB), address_at(board, _JOB + 1)
             arrays = table, indices, address_at(board, _JOB + 2), address_at(board, _JOB + 3)
-            index_bytes, per_batch = watch(board, _JOB + 4), watch(board, _JOB + 5)
-            count = watch(board, _JOB + 6)
+            index_bytes, per_batch = load_acquire(board, _JOB + 4), load_acquire(board, _JOB + 5)
+            count = load_acquire(board, _JOB + 6)
             first, last = count * part // threads, count * (part + 1) // threads
             if not gather_between(first, last, arrays, index_bytes, per_batch):
-                note(board, _FAULTS, 1)
-            claim(board, _DONE, 1)
+                store_release(board, _FAULTS, 1)
+            fetch_add(board, _DONE, 1)
 
 
 def _help(board: Any, thread: int, threads: int) -> bool:
     seen, looks = 0, 0
     while looks < _PATIENCE:
         looks += 1
-        round_ = watch(board, _ROUND)
+        round_ = load_acquire(board, _ROUND)
         if round_ != seen:
             _take_parts(board, round_, thread, threads)
             seen, looks = round_, 0
-    claim(board, AWAKE, -1)
+    fetch_add(board, AWAKE, -1)
     return True
 
 
@@ -59,22 +66,22 @@ def _gather_shared(
     threads: int,
 ) -> bool:
     """A caller that finds the board in use works alone."""
-    if not exchange(board, _OWNER, 0, 1):
+    if not compare_exchange(board, _OWNER, 0, 1):
         return gather_between(0, count, (table, indices, result, layout), index_bytes, per_batch)
-    note(board, _JOB, table)
-    note(board, _JOB + 1, indices)
-    note(board, _JOB + 2, result)
-    note(board, _JOB + 3, layout)
-    note(board, _JOB + 4, index_bytes)
-    note(board, _JOB + 5, per_batch)
-    note(board, _JOB + 6, count)
-    note(board, _FAULTS, 0)
-    round_ = claim(board, _ROUND, 1) + 1
+    store_release(board, _JOB, table)
+    store_release(board, _JOB + 1, indices)
+    store_release(board, _JOB + 2, result)
+    store_release(board, _JOB + 3, layout)
+    store_release(board, _JOB + 4, index_bytes)
+    store_release(board, _JOB + 5, per_batch)
+    store_release(board, _JOB + 6, count)
+    store_release(board, _FAULTS, 0)
+    round_ = fetch_add(board, _ROUND, 1) + 1
     _take_parts(board, round_, 0, threads)
-    while watch(board, _DONE) < round_ * threads:
+    while load_acquire(board, _DONE) < round_ * threads:
         pass
-    is_in_range: bool = watch(board, _FAULTS) == 0
-    note(board, _OWNER, 0)
+    is_in_range: bool = load_acquire(board, _FAULTS) == 0
+    store_release(board, _OWNER, 0)
     return is_in_range
 
 

@@ -8,13 +8,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from tensorplan.engines.compilers import Compilation, CompileError, Compiler
+from tensorplan.engines.compilers import CompileError, Compiler, CompilerReport
 from tensorplan.errors import ModelError
 from tensorplan.ir import Node
 from tensorplan.placement.decomposing import Decomposition
 from tensorplan.placement.extraction import Extractor
 from tensorplan.placement.firmware import firmware_of
-from tensorplan.placement.plan import Confirmation, Plan, PlannedPiece
+from tensorplan.placement.plan import PiecesCompiled, Plan, PlannedPiece
 from tensorplan.placement.planning import piece_of
 from tensorplan.placement.problem_builder import PINNED, ProblemBuilder
 
@@ -30,7 +30,7 @@ class Confirmer:
         self._extractor = Extractor(builder.loaded, builder.timed, builder.weights)
         self._cluster_of = {node: at for at, nodes in enumerate(builder.nodes) for node in nodes}
         self._shared = {node for group in builder.lowered.groups for node in group.dequantizers}
-        self._compiled: dict[tuple[tuple[Node, bool], ...], Compilation] = {}
+        self._compiled: dict[tuple[tuple[Node, bool], ...], CompilerReport] = {}
 
     def ask(self) -> None:
         """Puts the compiler's answer for the whole model in place of the table's."""
@@ -86,7 +86,7 @@ class Confirmer:
         # It names no node, so the last of the shortest run of nodes that fails is blamed.
         clusters = sorted({self._cluster_of[node] for node in piece.nodes})
 
-        def first(count: int) -> Compilation:
+        def first(count: int) -> CompilerReport:
             return self._compile(piece_of(self._builder, clusters[:count]), replacements)
 
         last = bisect_left(range(1, len(clusters)), True, key=lambda n: not first(n).is_whole)
@@ -94,7 +94,7 @@ class Confirmer:
         culprits = self._builder.nodes[clusters[last]]
         return failure.refused or dict.fromkeys(culprits, failure.untraced or answer.untraced)
 
-    def _compile(self, piece: PlannedPiece, replacements: _Replacements) -> Compilation:
+    def _compile(self, piece: PlannedPiece, replacements: _Replacements) -> CompilerReport:
         """The compiler's answer, in the nodes of the whole model."""
         key = tuple((node, node in replacements) for node in piece.nodes)
         if key not in self._compiled:
@@ -102,7 +102,7 @@ class Confirmer:
             answer = self._compiler.compile(model)
             refused = self._blamed({originals[n]: why for n, why in answer.refused.items()}, piece)
             unblamed = next(iter(answer.refused.values()), "") if not refused else ""
-            self._compiled[key] = Compilation(
+            self._compiled[key] = CompilerReport(
                 {originals[node] for node in answer.taken},
                 refused,
                 answer.untraced or unblamed,
@@ -148,5 +148,5 @@ class Confirmer:
             pieces=pieces,
             planned_ns=plan.planned_ns + gap_ns,
             all_supported_ns=plan.planned_ns + gap_ns if is_everything else plan.all_supported_ns,
-            confirmation=Confirmation(self._compiler.title),
+            confirmation=PiecesCompiled(self._compiler.title),
         )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorplan.placement.plan import Fallback
+from tensorplan.placement.plan import HostNodes
 from tensorplan.placement.problem import Placement, Problem, flipped
 from tensorplan.placement.problem_builder import ProblemBuilder
 
@@ -16,7 +16,7 @@ _SLOWER = "supported, but faster on the host"
 
 def fallbacks_of(
     builder: ProblemBuilder, problem: Problem, placement: Placement, everything: Placement | None
-) -> list[Fallback]:
+) -> list[HostNodes]:
     """The costliest first. `everything` is the placement of all that is supported."""
     clusters_by_reason: defaultdict[str, list[int]] = defaultdict(list)
     for cluster in np.flatnonzero(~placement.delegated).tolist():
@@ -39,7 +39,7 @@ def fallbacks_of(
 
     least_ns = total_ns([])
     fallbacks = [
-        Fallback(
+        HostNodes(
             reason,
             [node for cluster in clusters for node in builder.nodes[cluster]],
             is_refused=reason not in (_SLOWER, _PAST_LIMITS, _UNTIMED),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tensorplan import formats
 from tensorplan.arena.footprint import Footprint
-from tensorplan.engines.compilers import Estimate, vela
+from tensorplan.engines.compilers import CompilerEstimate, vela
 from tensorplan.errors import holding_warnings
 from tensorplan.ir import Model
 from tensorplan.scratch import scratch_folder
@@ -20,7 +20,7 @@ class Firmware(NamedTuple):
     contents: bytes
     flags: Sequence[str]  # all that Vela was given
     memory_flags: Sequence[str]  # those of them that trade time for RAM
-    estimate: Estimate
+    estimate: CompilerEstimate
     arena_bytes: int  # TFLite Micro's, with the NPU's scratch and the host's largest kernels
     uncounted: Sequence[str]  # ops whose own memory is unknown, which makes that a lower bound
     max_ram: float | None

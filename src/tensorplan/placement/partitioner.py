@@ -25,9 +25,9 @@ from tensorplan.placement.cost_model import CostModel
 from tensorplan.placement.delegate import Delegate
 from tensorplan.placement.engine_refusals import backend_refusals
 from tensorplan.placement.fitting import RULES, fitting_rule
-from tensorplan.placement.fitting.goal import Goal
+from tensorplan.placement.fitting.goal import FitGoal
 from tensorplan.placement.pinning import matching_pins
-from tensorplan.placement.plan import Confirmation, Plan, Race, Suggestion
+from tensorplan.placement.plan import PiecesCompiled, Plan, Race, Suggestion
 from tensorplan.placement.planning import make_plan
 from tensorplan.placement.problem_builder import PINNED, ProblemBuilder, as_loaded
 from tensorplan.placement.race import raced
@@ -150,7 +150,7 @@ def plan_for(model: Model, pins: Pins, options: PartitionOptions) -> Plan:
             chosen.builder.cost_model.is_measured = False
             plan = replace(plan, race=Race(skip_reason=str(error)))
     plan = replace(chosen.with_firmware(plan), verdict=chosen.verdict)
-    return replace(plan, confirmation=Confirmation(None, skip_reason)) if skip_reason else plan
+    return replace(plan, confirmation=PiecesCompiled(None, skip_reason)) if skip_reason else plan
 
 
 def _check_ram_is_known(plan: Plan) -> None:
@@ -225,7 +225,7 @@ def _best_fit(first: Attempt, pins: Pins, options: PartitionOptions) -> Attempt:
         before = best
         for name in RULES:
             if best.refit and best.refused:
-                goal = Goal(options.delegate, best.builder.loaded, best.fitted.refused)
+                goal = FitGoal(options.delegate, best.builder.loaded, best.fitted.refused)
                 changed = best.refit.after(fitting_rule(name, goal))
                 tried = changed and _attempt(options, changed)
                 best = tried if tried and tried.is_better_than(best) else best

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tensorplan.engines.compilers import Estimate
+from tensorplan.engines.compilers import CompilerEstimate
 from tensorplan.evaluation.verdict import NOT_WRITTEN, Verdict
 from tensorplan.inference import Inference
 from tensorplan.ir import UNKNOWN, Node, Value
@@ -15,7 +15,7 @@ from tensorplan.placement.delegate import Delegate
 from tensorplan.placement.firmware import Firmware
 
 
-class Confirmation(NamedTuple):
+class PiecesCompiled(NamedTuple):
     """Whether a delegate's own compiler has compiled each of its pieces whole."""
 
     compiler: str | None = None  # with its version, if it has
@@ -38,7 +38,7 @@ class PlannedPiece(NamedTuple):
     inputs: list[Value]
     outputs: list[Value]
     time_ns: float  # with its call
-    estimate: Estimate | None = None
+    estimate: CompilerEstimate | None = None
 
 
 class Cut(NamedTuple):
@@ -51,7 +51,7 @@ class Cut(NamedTuple):
     time_ns: float
 
 
-class Fallback(NamedTuple):
+class HostNodes(NamedTuple):
     """Nodes that stay on the host for one reason."""
 
     reason: str
@@ -87,7 +87,7 @@ class Plan:
     values: Mapping[str, object]  # of inputs, as pinned
     pieces: Sequence[PlannedPiece]
     cuts: Sequence[Cut]
-    fallbacks: Sequence[Fallback]
+    fallbacks: Sequence[HostNodes]
     host_only_ns: float  # as if it had every kernel
     all_supported_ns: float | None  # None if the pinned nodes are past the limits that way
     planned_ns: float
@@ -97,7 +97,7 @@ class Plan:
     break_even: (
         float | None
     )  # the delegate's speed over the host's at which offloading gains nothing
-    confirmation: Confirmation = Confirmation()  # noqa: RUF009
+    confirmation: PiecesCompiled = PiecesCompiled()  # noqa: RUF009
     race: Race = Race()  # noqa: RUF009
     steps: Sequence[str] = ()  # what was done to the whole model to make it fit
     verdict: Verdict = NOT_WRITTEN  # on those steps, until the pieces are checked

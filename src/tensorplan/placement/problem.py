@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorplan.ir import Array
-from tensorplan.lowering.splitting.subsets import Dataflow
+from tensorplan.lowering.splitting.subsets import ClusterGraph
 
 
 class PieceLimits(NamedTuple):
@@ -42,7 +42,7 @@ class Ends(NamedTuple):
     clusters: Array
 
     @classmethod
-    def of(cls, flow: Dataflow) -> "Ends":
+    def of(cls, flow: ClusterGraph) -> "Ends":
         caller = len(flow.clusters)
         given = {t for cluster in flow.clusters for t in cluster.inputs if t not in flow.producers}
         touched = [
@@ -59,7 +59,7 @@ class Ends(NamedTuple):
 class Problem:
     """Arrays are by cluster, but for `transfer_ns`, which is by tensor."""
 
-    flow: Dataflow
+    flow: ClusterGraph
     ends: Ends
     host_ns: Array
     device_ns: Array

@@ -23,7 +23,7 @@ Mixture: TypeAlias = Mapping[Layer, Precision]
 _ON_INTEGERS = ("Add", "Mul", "Relu", "Clip", "Concat", "MaxPool", "GlobalAveragePool")
 
 
-class Quantized(NamedTuple):
+class MixedModel(NamedTuple):
     model: Model
     layers: list[Layer | None]  # that each node of its main graph belongs to
 
@@ -50,7 +50,7 @@ class Quantizer:
             fitting = [layer for layer in fitting if not layer.is_depthwise]
         return [layer for layer in fitting if not self.seen or is_seen(layer)]
 
-    def quantized(self, mixture: Mixture) -> Quantized:
+    def quantized(self, mixture: Mixture) -> MixedModel:
         edit = _Edit(self)
         integers: set[Value] = set()  # the tensors that are read through uint8 only
         for layer in self.layers:
@@ -127,7 +127,7 @@ class _Edit:
         for reader in readers:
             self._editor.replace_input(reader, x, through)
 
-    def finish(self) -> Quantized:
+    def finish(self) -> MixedModel:
         graph = self.model.graph
         needed = {v for v in graph.initializers if self._editor.uses(v) or v in graph.inputs}
         graph.initializers = [value for value in graph.initializers if value in needed]
@@ -135,7 +135,7 @@ class _Edit:
         make_names_unique(self.model)
         is_extended = any(n.domain == MICROSOFT for inner in graph.walk() for n in inner.nodes)
         model = with_domain(self.model, MICROSOFT) if is_extended else self.model
-        return Quantized(model, [self._owners.get(node) for node in graph.nodes])
+        return MixedModel(model, [self._owners.get(node) for node in graph.nodes])
 
     def _insert(self, layer: Layer, beside: Node, *, after: bool = False) -> None:
         build = self.build

@@ -20,14 +20,14 @@ _ROWS_SHOWN = 12
 _NO_NODES = CostTotals.of(())
 
 
-class Side(NamedTuple):
+class DiffSide(NamedTuple):
     origin: str
     summary: Summary
     by_op: Mapping[str, CostTotals]
     interface: Mapping[tuple[str, str], Fact]  # by "input" or "output", and name
 
     @classmethod
-    def of(cls, costs: Costs) -> "Side":
+    def of(cls, costs: Costs) -> "DiffSide":
         model, known = costs.inference.model, costs.inference.root.facts
         ends = {"input": model.graph.inputs, "output": model.graph.outputs}
         interface = {
@@ -54,14 +54,14 @@ _MEASURES = (
 )
 
 
-def change_of(a: Side, b: Side) -> Change:
+def change_of(a: DiffSide, b: DiffSide) -> Change:
     amounts = {m.key: amount(m.of(b.summary) - m.of(a.summary)) for m in _MEASURES}
     added_ns = _time_added(a.summary.totals, b.summary.totals)
     return Change(**amounts, latency_ms=milliseconds(added_ns))
 
 
-def diff_document(a: Side, b: Side) -> Json:
-    def fields(side: Side) -> Json:
+def diff_document(a: DiffSide, b: DiffSide) -> Json:
+    def fields(side: DiffSide) -> Json:
         by_op = {op: {"nodes": s.nodes, **sum_fields(s)} for op, s in side.by_op.items()}
         return {"model": side.origin, **summary_fields(side.summary), "op_types": by_op}
 
@@ -72,7 +72,7 @@ def diff_document(a: Side, b: Side) -> Json:
     return document(a=fields(a), b=fields(b), change=as_json(change_of(a, b)), interface=interface)
 
 
-def diff_page(a: Side, b: Side) -> Group:
+def diff_page(a: DiffSide, b: DiffSide) -> Group:
     ops, ends = list(_op_rows(a, b)), list(interface_changes(a, b))
     by_op = table(["Op type", "Nodes in A", "In B", "Time in A", "In B"], ops[:_ROWS_SHOWN])
     more = left_out(len(ops), _ROWS_SHOWN, "other op type")
@@ -108,7 +108,7 @@ def _time_added(old: CostTotals, new: CostTotals) -> float | None:
     return new.latency_ns - old.latency_ns
 
 
-def _op_rows(a: Side, b: Side) -> Iterator[list[str]]:
+def _op_rows(a: DiffSide, b: DiffSide) -> Iterator[list[str]]:
     """The op types that differ, those that change the most first."""
     pairs = {
         op: (a.by_op.get(op, _NO_NODES), b.by_op.get(op, _NO_NODES))
@@ -126,7 +126,9 @@ def _op_rows(a: Side, b: Side) -> Iterator[list[str]]:
             yield [op, f"{old.nodes:,}", f"{new.nodes:,}", *times]
 
 
-def interface_changes(a: Side, b: Side) -> Iterator[tuple[str, str, Fact | None, Fact | None]]:
+def interface_changes(
+    a: DiffSide, b: DiffSide
+) -> Iterator[tuple[str, str, Fact | None, Fact | None]]:
     for key in {**a.interface, **b.interface}:
         old, new = a.interface.get(key), b.interface.get(key)
         if old != new:

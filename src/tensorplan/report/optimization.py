@@ -27,7 +27,7 @@ _CELL_CHARS = 36
 _WEAK_TOLERANCE = 0.25
 
 
-class Side(NamedTuple):
+class ModelCosts(NamedTuple):
     costs: Costs
     file_bytes: int | None
     arena_bytes: int | None  # in TFLite Micro, for a model that is meant for it
@@ -42,8 +42,8 @@ class Side(NamedTuple):
 
 
 class OptimizationOutcome(NamedTuple):
-    before: Side
-    after: Side
+    before: ModelCosts
+    after: ModelCosts
     path: str | None
     steps: Sequence[RewriteStep]
     fixed_inputs: Sequence[str]
@@ -81,7 +81,7 @@ def optimization_document(outcome: OptimizationOutcome) -> Json:
     )
 
 
-def _side_fields(side: Side) -> Json:
+def _side_fields(side: ModelCosts) -> Json:
     totals, ops = side.costs.totals, side.ops
     return {
         "nodes": ops.total(),
@@ -97,7 +97,7 @@ def _side_fields(side: Side) -> Json:
     }
 
 
-def memory_rises(before: Side, after: Side) -> Iterator[str]:
+def memory_rises(before: ModelCosts, after: ModelCosts) -> Iterator[str]:
     """A sentence for each measure of memory that the rewrites have raised, or may have."""
     old, new = before.costs.peak_activation_bytes, after.costs.peak_activation_bytes
     if isinstance(old, int) and isinstance(new, int):
@@ -147,9 +147,9 @@ def _headlines(outcome: OptimizationOutcome) -> Iterator[tuple[str, str]]:
         yield "Coverage", f"the figures leave out some nodes, such as '{blocker.name}'"
 
 
-def _totals(before: Side, after: Side) -> Iterator[list[str]]:
+def _totals(before: ModelCosts, after: ModelCosts) -> Iterator[list[str]]:
     time = f"Time on {after.costs.device.name}"
-    rows: list[tuple[str, Callable[[Side], Any], Callable[[Any], str]]] = [
+    rows: list[tuple[str, Callable[[ModelCosts], Any], Callable[[Any], str]]] = [
         ("Nodes, less constants", lambda side: side.ops.total(), "{:,}".format),
         ("MACs", lambda side: side.costs.totals.macs, text.count),
         ("Ops", lambda side: side.costs.totals.ops, text.count),

@@ -7,7 +7,7 @@ from math import isfinite
 
 from tensorplan.cost.device import Device
 from tensorplan.cost.timing import Profiled
-from tensorplan.engines.compilers import Estimate
+from tensorplan.engines.compilers import CompilerEstimate
 from tensorplan.engines.litert import without_default_delegate
 from tensorplan.evaluation.verdict import verdict_fields
 from tensorplan.ir import Node, Value
@@ -85,7 +85,7 @@ def break_even_of(plan: Plan) -> float | None:
     return plan.break_even if is_known and isfinite(plan.break_even or 0) else None
 
 
-def _estimate(estimate: Estimate) -> Json:
+def _estimate(estimate: CompilerEstimate) -> Json:
     fields = estimate._asdict()
     return {"latency_ms": milliseconds(fields.pop("time_ns")), **fields}
 

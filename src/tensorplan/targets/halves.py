@@ -23,8 +23,8 @@ from tensorplan.formats.scratch import written
 from tensorplan.inference import Pins
 from tensorplan.ir import DType, Model, Node
 from tensorplan.isolation import in_child
-from tensorplan.quantization.halves.dataflow import Dataflow
-from tensorplan.quantization.halves.ranges import Probe
+from tensorplan.quantization.halves.dataflow import FloatDataflow
+from tensorplan.quantization.halves.ranges import RangeProbe
 from tensorplan.quantization.halves.scheme import Halves
 from tensorplan.quantization.schemes import Scheme
 from tensorplan.targets.base import Confirmation, Finished, Replay, Target, TargetOptions
@@ -85,8 +85,8 @@ class HalfTarget(Target):
         return model
 
     def schemes(self, model: Model, samples: Sequence[Tensors]) -> Sequence[Scheme]:
-        flow = Dataflow(model, self._half)
-        probe = Probe(flow)
+        flow = FloatDataflow(model, self._half)
+        probe = RangeProbe(flow)
         with isolated(probe.model, _PLAIN) as session:
             ranges = probe.ranges(y for feeds in samples for y in session(feeds).values())
         self._scheme = Halves(flow, ranges)

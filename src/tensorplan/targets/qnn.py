@@ -8,7 +8,7 @@ from dataclasses import replace
 from tensorplan.cost.catalog import find_device
 from tensorplan.editing.parts import joined
 from tensorplan.engines.base import RunError, Tensors
-from tensorplan.engines.compilers import Compilation, Compiler, UnavailableError
+from tensorplan.engines.compilers import Compiler, CompilerReport, UnavailableError
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import isolated
 from tensorplan.errors import holding_warnings
@@ -94,7 +94,7 @@ class QnnHtp(Target):
         return Finished(model, [_in_part(title, compilation)])
 
 
-def _in_part(title: str, compilation: Compilation) -> Confirmation:
+def _in_part(title: str, compilation: CompilerReport) -> Confirmation:
     left = Counter(node.op for node in compilation.refused)
     ops = ", ".join(f"{count} {op}" for op, count in left.most_common())
     finding = f"it leaves {ops} on the CPU" if left else compilation.untraced

@@ -18,7 +18,7 @@ from tensorplan.isolation import end_child
 from tensorplan.targets.base import Confirmation, Finished, Target
 from tensorplan.tuning.candidates import Goal, SearchOptions
 from tensorplan.tuning.leaderboard import Leaderboard
-from tensorplan.tuning.mixtures import WideLayer
+from tensorplan.tuning.mixtures import SkippedLayer
 from tensorplan.tuning.schemes import SchemeMixer
 from tensorplan.tuning.search import SearchResult, explored
 
@@ -32,7 +32,7 @@ class TargetResult:
     search: SearchResult
     mixer: SchemeMixer | None  # None if the search ended before it had a scheme
     finished: Finished | None  # None if no candidate is within the error
-    culprits: list[WideLayer]  # in that case
+    culprits: list[SkippedLayer]  # in that case
     precision: str | None = None  # that was asked for in every layer
 
 

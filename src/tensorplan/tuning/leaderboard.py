@@ -19,7 +19,7 @@ from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession
 from tensorplan.errors import CheckError, holding_warnings
 from tensorplan.evaluation.samples import Samples
-from tensorplan.evaluation.traffic import Load
+from tensorplan.evaluation.traffic import LoadTest
 from tensorplan.formats.footprint import bytes_on_disk
 from tensorplan.formats.scratch import write_into
 from tensorplan.ir import Model
@@ -61,7 +61,7 @@ class Leaderboard:
         self.original_ns, self.is_busy = self.baseline.run_s * 1e9, False
         self.original = self.leader = Candidate(ORIGINAL, engine, path=path, speedup=1)
         self.candidates = [self.original]
-        self.loads: dict[Candidate, Load] = {}  # the original's and the leader's, under clients
+        self.loads: dict[Candidate, LoadTest] = {}  # the original's and the leader's, under clients
         self._register(self.original, self.model)
         if engine.device:
             session.close()

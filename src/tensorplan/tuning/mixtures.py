@@ -20,7 +20,7 @@ _FIRST_SHARE = 0.6  # of the room for noise: the bound on errors is above their 
 _NEAR_THE_LIMIT = 0.93
 
 
-class WideLayer(NamedTuple):
+class SkippedLayer(NamedTuple):
     """A layer that a mixture leaves alone."""
 
     layer: Node
@@ -54,12 +54,12 @@ class Mixer(ABC):
     @abstractmethod
     def _why_unmeasured(self, layer: Node) -> str: ...
 
-    def wide_layers(self, mixture: Precisions) -> Iterator[WideLayer]:
+    def wide_layers(self, mixture: Precisions) -> Iterator[SkippedLayer]:
         for layer in (layer for layer in self.layers if layer not in mixture):
             if useful := [option for option in self.options.get(layer, ()) if option.gain > 0]:
-                yield WideLayer(layer, "sensitive", sqrt(min(option.noise for option in useful)))
+                yield SkippedLayer(layer, "sensitive", sqrt(min(option.noise for option in useful)))
             else:
-                yield WideLayer(
+                yield SkippedLayer(
                     layer, "no gain" if layer in self.options else self._why_unmeasured(layer)
                 )
 

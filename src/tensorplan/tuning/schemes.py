@@ -13,7 +13,7 @@ from tensorplan.tuning.allocation import Option
 from tensorplan.tuning.candidates import Candidate, Goal
 from tensorplan.tuning.clock import OutOfTime
 from tensorplan.tuning.leaderboard import Leaderboard
-from tensorplan.tuning.mixtures import Mixer, WideLayer
+from tensorplan.tuning.mixtures import Mixer, SkippedLayer
 from tensorplan.tuning.sensitivity import Trial, layer_noise, switched, written
 
 _MOST_ROUNDS = 3  # in each of which the best mixture may fail on the held-out samples
@@ -75,7 +75,7 @@ class SchemeMixer(Mixer):
             if board.choose():
                 return
 
-    def culprits(self) -> list[WideLayer]:
+    def culprits(self) -> list[SkippedLayer]:
         """Where no candidate is within the error: the layers that add the most, the worst first."""
         if not (noise := {layer: min(o.noise for o in own) for layer, own in self.options.items()}):
             tried = [self.base] if self.base.bound is not None else self.uniform[:1]
@@ -83,7 +83,7 @@ class SchemeMixer(Mixer):
             with suppress(RunError, OutOfTime):
                 noise = self._noise(precision, self._seconds_for_noise) if tried else {}
         worst = sorted(noise, key=lambda layer: -noise[layer])
-        return [WideLayer(layer, "sensitive", sqrt(noise[layer])) for layer in worst]
+        return [SkippedLayer(layer, "sensitive", sqrt(noise[layer])) for layer in worst]
 
     def _taking(self, precision: str) -> list[Node]:
         return [layer for layer in self.layers if not self.scheme.refusal(layer, precision)]

@@ -9,7 +9,7 @@ from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.isolated import IsolatedSession, run_here
 from tensorplan.engines.sessions import EngineSession, open_file
 from tensorplan.evaluation.timing import Turns, in_turns
-from tensorplan.evaluation.traffic import Load, Traffic, under_load
+from tensorplan.evaluation.traffic import LoadTest, Traffic, under_load
 
 _BATCH_S, _ROUNDS = 0.4, 3  # rounds are timed in batches, until the outcome is clear
 _LOADED_TURN_S = 0.2
@@ -23,7 +23,7 @@ def time_sessions(
     return first.in_child(_time_here, others, traffic, is_warm)
 
 
-def measure_load(session: IsolatedSession, traffic: Traffic, seconds: float) -> Load:
+def measure_load(session: IsolatedSession, traffic: Traffic, seconds: float) -> LoadTest:
     return session.in_child(_load_here, traffic, seconds)
 
 
@@ -45,11 +45,11 @@ def _run_all(session: IsolatedSession, traffic: Traffic) -> None:
         run_here(session, feeds)
 
 
-def _cost_ns(load: Load, traffic: Traffic) -> float:
+def _cost_ns(load: LoadTest, traffic: Traffic) -> float:
     return load.p99_ms * 1e6 if traffic.is_for_tail else 1e9 / load.requests_per_s
 
 
-def _load_here(session: IsolatedSession, traffic: Traffic, seconds: float) -> Load:
+def _load_here(session: IsolatedSession, traffic: Traffic, seconds: float) -> LoadTest:
     served = _served(session.path, session.signature, session.config)
     under_load(served, traffic, 0)  # which warms it up, and loads the copies that callers need
     return under_load(served, traffic, seconds)

@@ -7,7 +7,7 @@ import pytest
 
 from tensorplan.cost.latency.amounts import CALL, Feature
 from tensorplan.cost.latency.features import KernelFeatures
-from tensorplan.cost.latency.fitting import Sample, fit
+from tensorplan.cost.latency.fitting import TimedKernels, fit
 from tensorplan.cost.latency.prediction import time_of
 
 CACHE = 1 << 20
@@ -29,7 +29,7 @@ def samples(slowdown=lambda index: 1):
         names = random.choices(["copy", "tanh"], k=random.randint(1, 2))
         kernels = [(name, round(2 ** random.uniform(6, 26))) for name in names]
         ns = sum(true_ns(*kernel) for kernel in kernels) * random.lognormvariate(0, 0.03)
-        yield Sample([features(*kernel) for kernel in kernels], ns * slowdown(index))
+        yield TimedKernels([features(*kernel) for kernel in kernels], ns * slowdown(index))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tensorplan.codegen.formulas import at_least, exp_of_negative
 from tensorplan.codegen.isa import Tile
-from tensorplan.codegen.kernel import Kernel, Launch, Span
+from tensorplan.codegen.kernel import KernelFunction, Launch, Span
 from tensorplan.codegen.steps import Attention
 from tensorplan.codegen.templates.nests import widest_for
 from tensorplan.codegen.templates.tiles import LINE_BYTES, tile_routine
@@ -17,7 +17,7 @@ from tensorplan.ir.dims import ceil_div, product
 _QUERIES = 24  # at a time; every tile's height divides it
 
 
-def attention(k: Kernel, step: Attention) -> Launch:
+def attention(k: KernelFunction, step: Attention) -> Launch:
     """An item is a head."""
     head = _Head(k, step)
     with k.loop(k.begin, k.end) as number:
@@ -26,7 +26,7 @@ def attention(k: Kernel, step: Attention) -> Launch:
 
 
 class _Head:
-    def __init__(self, k: Kernel, step: Attention) -> None:
+    def __init__(self, k: KernelFunction, step: Attention) -> None:
         self.k, self.step, self.dot = k, step, step.key_tile.dot
         sizes = Fact(shape=(step.keys.shape[-1], step.values.shape[-1])).static_shape
         self.depth, self.width = sizes

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from tensorplan.codegen.kernel import Kernel, Launch, Span
+from tensorplan.codegen.kernel import KernelFunction, Launch, Span
 from tensorplan.codegen.steps import Depthwise
 from tensorplan.codegen.values import F32, Int, Val, least, most
 from tensorplan.ir import Fact
@@ -12,7 +12,7 @@ from tensorplan.ir.dims import product
 _WIDTHS = (8, 3, 1)  # in pixels, which share their loads
 
 
-def depthwise(k: Kernel, step: Depthwise) -> Launch:
+def depthwise(k: KernelFunction, step: Depthwise) -> Launch:
     """An item is a row of the result. Filter rows that fall on padding are skipped."""
     rows, (width, channels) = step.stores.shape[:2], step.stores.shape[2:]
     stride, dilation = step.strides[0], step.dilations[0]
@@ -34,7 +34,7 @@ def depthwise(k: Kernel, step: Depthwise) -> Launch:
     return k.launch(product(rows))
 
 
-def _channels(k: Kernel, count: Int) -> Iterator[Span]:
+def _channels(k: KernelFunction, count: Int) -> Iterator[Span]:
     """The last vector overlaps the one before it, so that one form of span serves for all."""
     lanes = k.isa.lanes
     if isinstance(count, int) and count > lanes and count % lanes:
@@ -45,7 +45,12 @@ def _channels(k: Kernel, count: Int) -> Iterator[Span]:
 
 
 def _sums(
-    k: Kernel, step: Depthwise, corner: list[Int], taps: tuple[Int, Int], count: int, span: Span
+    k: KernelFunction,
+    step: Depthwise,
+    corner: list[Int],
+    taps: tuple[Int, Int],
+    count: int,
+    span: Span,
 ) -> list[Val]:
     (image, top, column), (_, stride), (down, across) = corner, step.strides, step.dilations
     sums = [k.variable(k.lift(0, F32).spread(span.lanes)) for _ in range(count)]

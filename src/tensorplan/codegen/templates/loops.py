@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from tensorplan.codegen.expressions import order_of
 from tensorplan.codegen.formulas import FORMULAS, at_least, at_most
-from tensorplan.codegen.kernel import Kernel, Launch, Span
+from tensorplan.codegen.kernel import KernelFunction, Launch, Span
 from tensorplan.codegen.steps import Reduction, Scatter, Step, Stores
 from tensorplan.codegen.templates.nests import collapsed, widest_for
 from tensorplan.codegen.tensors import Tensor
@@ -24,7 +24,7 @@ _ON_FLOATS: dict[str, tuple[float, Callable[[Val, Val], Val]]] = {  # the identi
 }
 
 
-def loop(k: Kernel, step: Step) -> Launch:
+def loop(k: KernelFunction, step: Step) -> Launch:
     stores, block = step.stores, step.stores.block
     if block == 1:
         stores = stores.permuted(order_of(stores.each[0].target.index))
@@ -48,7 +48,7 @@ def loop(k: Kernel, step: Step) -> Launch:
     return k.launch(ceil_div(length, _CHUNK))
 
 
-def scatter(k: Kernel, step: Scatter) -> Launch:
+def scatter(k: KernelFunction, step: Scatter) -> Launch:
     """It is one item, as an index may come twice. Lanes are used within a slice."""
     stores = Stores.of(whole := collapsed(step.stores.as_tensor()))
     (shift,) = (
@@ -62,7 +62,7 @@ def scatter(k: Kernel, step: Scatter) -> Launch:
     return k.launch(1)
 
 
-def reduction(k: Kernel, step: Reduction) -> Launch:
+def reduction(k: KernelFunction, step: Reduction) -> Launch:
     """Lanes run along a reduced axis if its elements are neighbours, and else along a kept one."""
     x, stores = step.operand, step.stores
     kept = len(stores.shape)
@@ -90,7 +90,7 @@ def reduction(k: Kernel, step: Reduction) -> Launch:
     return k.launch(product(step.stores.shape))
 
 
-def _down_columns(k: Kernel, step: Reduction, x: Tensor, stores: Stores) -> Launch:
+def _down_columns(k: KernelFunction, step: Reduction, x: Tensor, stores: Stores) -> Launch:
     rows, reduced = stores.shape[:-1], x.shape[len(stores.shape) - 1 : -1]
     widest = min(widest_for(x, k.isa), widest_for(stores.as_tensor(), k.isa))
     with k.positions(rows, k.begin, k.end) as (outer, _):
@@ -101,7 +101,9 @@ def _down_columns(k: Kernel, step: Reduction, x: Tensor, stores: Stores) -> Laun
     return k.launch(product(rows))
 
 
-def _each_of(k: Kernel, total: "_Sum", x: Tensor, outer: list[Int], axes: int, span: Span) -> None:
+def _each_of(
+    k: KernelFunction, total: "_Sum", x: Tensor, outer: list[Int], axes: int, span: Span
+) -> None:
     if not axes:
         return total.add(k.value(x, outer, span))
     with k.loop(0, k.dim(x.shape[len(outer)])) as at:
@@ -123,7 +125,7 @@ def _monoid(function: str, dtype: DType) -> tuple[float, Callable[[Val, Val], Va
 class _Sum:
     """A running sum, product, minimum or maximum, in some lanes."""
 
-    def __init__(self, k: Kernel, function: str, dtype: DType, lanes: int) -> None:
+    def __init__(self, k: KernelFunction, function: str, dtype: DType, lanes: int) -> None:
         self.identity, self._combined = _monoid(function, dtype)
         self._k, self._total = k, k.variable(k.lift(self.identity, dtype).spread(lanes))
 

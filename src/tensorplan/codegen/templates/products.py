@@ -1,7 +1,7 @@
 """Matrix products and convolutions, with whatever was fused after them."""
 
 from tensorplan.codegen.isa import Tile
-from tensorplan.codegen.kernel import Kernel, Launch
+from tensorplan.codegen.kernel import KernelFunction, Launch
 from tensorplan.codegen.steps import Product, Stores
 from tensorplan.codegen.templates.nests import collapsed, widest_for
 from tensorplan.codegen.templates.tiles import LINE_BYTES, tile_routine
@@ -15,7 +15,7 @@ _RESIDENT_BYTES = 160 << 10  # weights up to this stay there instead, and few ro
 _FEW_ROWS = 48
 
 
-def product(k: Kernel, step: Product) -> Launch:
+def product(k: KernelFunction, step: Product) -> Launch:
     """An item is one panel times one block of rows."""
     tile, groups, columns = step.tile, step.panels.size, step.stores.shape[-1]
     rows, panels = step.rows.size // groups, ceil_div(columns, tile.columns)
@@ -54,7 +54,7 @@ def product(k: Kernel, step: Product) -> Launch:
     return k.launch(groups * blocks * panels)
 
 
-def prefetch_pace(k: Kernel, tile: Tile, rows: Int) -> Int:
+def prefetch_pace(k: KernelFunction, tile: Tile, rows: Int) -> Int:
     """The bytes for each step, at which a block's tiles fetch the next panel between them."""
     return least(k.lift(4 * tile.columns * tile.rows + rows - 1) // rows, LINE_BYTES)
 
@@ -77,7 +77,7 @@ def _block_height(step: Product, rows: Dim, *, streams: bool) -> Dim:
 
 
 def _finish(
-    k: Kernel, step: Product, stores: Stores, sums: Val, top: Int, count: Int, left: Int
+    k: KernelFunction, step: Product, stores: Stores, sums: Val, top: Int, count: Int, left: Int
 ) -> None:
     """Applies the stores to a tile's sums."""
     tile, columns = step.tile, k.dim(stores.shape[-1])

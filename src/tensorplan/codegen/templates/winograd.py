@@ -6,7 +6,7 @@ transforms only add, so the rounding is about that of a plain product.
 
 from collections.abc import Callable, Sequence
 
-from tensorplan.codegen.kernel import Kernel, Launch
+from tensorplan.codegen.kernel import KernelFunction, Launch
 from tensorplan.codegen.steps import Winograd
 from tensorplan.codegen.templates.nests import widest_for
 from tensorplan.codegen.templates.products import even_height, prefetch_pace
@@ -20,7 +20,7 @@ _RESIDENT_BYTES = 200 << 10  # weights up to this stay in the cache, so blocks m
 _FEWEST_SQUARES, _MOST_SQUARES = 24, 72  # in a block; every tile's height divides them
 
 
-def winograd(k: Kernel, step: Winograd) -> Launch:
+def winograd(k: KernelFunction, step: Winograd) -> Launch:
     """An item is one panel's columns, for one block of squares."""
     block = _Block(k, step)
     squares = product(block.grid)
@@ -40,7 +40,7 @@ def winograd(k: Kernel, step: Winograd) -> Launch:
 class _Block:
     """Scratch memory has a row for each square, and in that a vector of channels for each point."""
 
-    def __init__(self, k: Kernel, step: Winograd) -> None:
+    def __init__(self, k: KernelFunction, step: Winograd) -> None:
         self.k, self.step, tile = k, step, step.tile
         batch, height, width, columns = step.stores.shape
         self.grid = batch, ceil_div(height, 2), ceil_div(width, 2)

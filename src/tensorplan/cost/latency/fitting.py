@@ -34,13 +34,15 @@ _MOST_LEVERAGE = 0.999
 _DIGITS = 3
 
 
-class Sample(NamedTuple):
+class TimedKernels(NamedTuple):
     kernels: Sequence[KernelFeatures]
     ns: float
     slowness: float = 0  # of passing data between threads meanwhile: 0 at its best, 1 at its worst
 
 
-def fit(samples: Sequence[Sample], *, noise: float = 0, in_turn: bool = False) -> dict[str, Rates]:
+def fit(
+    samples: Sequence[TimedKernels], *, noise: float = 0, in_turn: bool = False
+) -> dict[str, Rates]:
     """The rates of each class of kernel. `noise` is how much one timing varies if it is repeated.
 
     `in_turn` says that the samples were timed one after another, in a shuffled order. Where many
@@ -55,18 +57,18 @@ def fit(samples: Sequence[Sample], *, noise: float = 0, in_turn: bool = False) -
     return kernels | {name: rough[name] for name in (OTHER, OTHER_PRODUCT) if name in rough}
 
 
-def fit_curves(samples: Sequence[Sample]) -> dict[str, Rates]:
+def fit_curves(samples: Sequence[TimedKernels]) -> dict[str, Rates]:
     """`fit` for kernels that come from no graph, so that no class stands in for the others."""
     return _fitted(samples, _FINE_KNOTS, 0, in_turn=False)[0]
 
 
-def _roughly(kernels: Sequence[KernelFeatures], ns: float) -> Sample:
+def _roughly(kernels: Sequence[KernelFeatures], ns: float) -> TimedKernels:
     rough = (d if d.name in _WITHOUT_WORK else d.roughly() for d in kernels)
-    return Sample([features._replace(shared=()) for features in rough], ns)
+    return TimedKernels([features._replace(shared=()) for features in rough], ns)
 
 
 def _fitted(
-    samples: Sequence[Sample], most_knots: int, noise: float, in_turn: bool
+    samples: Sequence[TimedKernels], most_knots: int, noise: float, in_turn: bool
 ) -> tuple[dict[str, Rates], Array]:
     knots = _knots(samples, most_knots)
     starts = dict(zip(knots, np.cumsum([0, *(len(k) or 1 for k in knots.values())]), strict=False))
@@ -88,7 +90,7 @@ def _rounded(number: float) -> float:
     return float(f"{number:.{_DIGITS}g}")
 
 
-def _terms(sample: Sample) -> Iterator[tuple[Key, Feature, float]]:
+def _terms(sample: TimedKernels) -> Iterator[tuple[Key, Feature, float]]:
     for features in sample.kernels:
         for name, terms in ((features.key, features.terms), (SHARED, features.shared)):
             yield from (((name, term.name), term, features.runs or 0) for term in terms)
@@ -96,7 +98,7 @@ def _terms(sample: Sample) -> Iterator[tuple[Key, Feature, float]]:
             yield (HANDOVER, term.name), term, (features.runs or 0) * sample.slowness
 
 
-def _knots(samples: Sequence[Sample], most: int) -> dict[Key, tuple[float, ...]]:
+def _knots(samples: Sequence[TimedKernels], most: int) -> dict[Key, tuple[float, ...]]:
     """For each term, powers of 2, 4 or more over the sizes that were timed."""
     seen: defaultdict[Key, set[float]] = defaultdict(set)
     for sample in samples:
@@ -113,7 +115,7 @@ def _knots(samples: Sequence[Sample], most: int) -> dict[Key, tuple[float, ...]]
 
 
 def _design(
-    samples: Sequence[Sample], knots: dict[Key, tuple[float, ...]], spans: dict[Key, slice]
+    samples: Sequence[TimedKernels], knots: dict[Key, tuple[float, ...]], spans: dict[Key, slice]
 ) -> sparse.csr_array:
     """Times the rates, it gives each sample's prediction over its measurement."""
     entries = [

@@ -2,7 +2,7 @@
 
 A compiler is a module here with `TITLE`, `PACKAGE` (its distribution), `EXTRA` (ours, which
 installs that), `FORMAT` (the dialect that it reads) and `compile(model, chip)`, which gives a
-`Compilation`. `compile` may rename the model's nodes and values.
+`CompilerReport`. `compile` may rename the model's nodes and values.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -26,7 +26,7 @@ class CompileError(TensorplanError):
     """A compiler gives up on a whole model, with a message of its own."""
 
 
-class Estimate(NamedTuple):
+class CompilerEstimate(NamedTuple):
     """What a compiler expects of a piece on its accelerator."""
 
     cycles: int
@@ -37,14 +37,14 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Compilation:
+class CompilerReport:
     """What a compiler made of a model. A node that it fused or dropped is in neither collection."""
 
     taken: Collection[Node] = ()
     refused: Mapping[Node, str] = field(default_factory=dict)  # with the reason
     untraced: str = ""  # why ops that stand for no one node were left on the CPU, if any were
     node_ns: Mapping[Node, float] = field(default_factory=dict)  # if it estimates times
-    estimate: Estimate | None = None
+    estimate: CompilerEstimate | None = None
 
     @property
     def is_whole(self) -> bool:
@@ -62,15 +62,15 @@ class Compiler:
         self._flags = flags
         self.title = f"{self._module.TITLE} {installed_version(self._module)}"
 
-    def compile(self, model: Model) -> Compilation:
+    def compile(self, model: Model) -> CompilerReport:
         """A compiler that aborts or hangs is a CrashError."""
         module = self._module
         if model.dialect.name != module.FORMAT:
             raise UsageError(f"{module.TITLE} reads no model in the {model.dialect.name} format")
         try:
-            compilation: Compilation = module.compile(model, self._chip, *self._flags)
+            compilation: CompilerReport = module.compile(model, self._chip, *self._flags)
         except CompileError as error:
-            return Compilation(untraced=str(error))
+            return CompilerReport(untraced=str(error))
         return compilation
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from tensorplan.editing.parts import part_of
 from tensorplan.engines.compilers import (
     DYNAMIC_TENSORS,
-    Compilation,
     CompileError,
+    CompilerReport,
     UnavailableError,
 )
 from tensorplan.engines.compilers.calling import logged_call
@@ -23,10 +23,10 @@ _REFUSAL = re.compile(r"^(?:CUSTOM )?([\w-]+): (.*)", re.MULTILINE)
 _DYNAMIC = "graph that has dynamic-sized tensors"
 
 
-def compile(model: Model, chip: str | None) -> Compilation:
+def compile(model: Model, chip: str | None) -> CompilerReport:
     nodes = model.graph.nodes
     if (by_op := _refused_ops(model)) is None:
-        return Compilation(refused=dict.fromkeys(nodes, DYNAMIC_TENSORS))
+        return CompilerReport(refused=dict.fromkeys(nodes, DYNAMIC_TENSORS))
     reasons: dict[Hashable, str | None] = {}
     refused = {}
     for node in (node for node in nodes if node.op in by_op):
@@ -36,7 +36,7 @@ def compile(model: Model, chip: str | None) -> Compilation:
             refused[node] = f"{TITLE} refuses this {node.op}: {reason.rstrip('.')}"
     unfound = by_op.keys() - {node.op for node in refused}
     untraced = f"{TITLE} leaves some {min(unfound)} on the CPU" if unfound else ""
-    return Compilation(set(nodes).difference(refused), refused, untraced)
+    return CompilerReport(set(nodes).difference(refused), refused, untraced)
 
 
 def _kind(node: Node) -> Hashable:

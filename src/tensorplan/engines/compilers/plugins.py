@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorplan.editing.editor import subgraphs
-from tensorplan.engines.compilers import Compilation, CompileError, UnavailableError
+from tensorplan.engines.compilers import CompileError, CompilerReport, UnavailableError
 from tensorplan.engines.compilers.calling import LoggedCall, logged_call
 from tensorplan.engines.config import EngineConfig
 from tensorplan.engines.onnxruntime import start
@@ -18,7 +18,7 @@ _CANNOT_START = re.compile("CreateProvider|register_execution_provider|offers no
 _PREAMBLE = re.compile(r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : |\S*\.(cc|h):\d+ ")
 
 
-def compile_with(plugin: Plugin, model: Model) -> Compilation:
+def compile_with(plugin: Plugin, model: Model) -> CompilerReport:
     """Maps the nodes that are left after ONNX Runtime's own rewrites back to the model's."""
     nodes = model.graph.nodes
     for index, own in enumerate(nodes):
@@ -36,7 +36,7 @@ def compile_with(plugin: Plugin, model: Model) -> Compilation:
             taken.add(node)
         else:
             refused[node] = f"{plugin.title} refuses this {node.op}"
-    return Compilation(taken.difference(refused), refused, untraced)
+    return CompilerReport(taken.difference(refused), refused, untraced)
 
 
 def _mark(node: Node, mark: str) -> None:

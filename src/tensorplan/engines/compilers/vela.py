@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tensorplan import formats
-from tensorplan.engines.compilers import Compilation, CompileError, Estimate
+from tensorplan.engines.compilers import CompileError, CompilerEstimate, CompilerReport
 from tensorplan.engines.compilers.calling import logged_call
 from tensorplan.errors import holding_warnings
 from tensorplan.formats.scratch import written
@@ -23,7 +23,7 @@ _WEIGHTS_IN = ("dram", "on_chip_flash", "off_chip_flash")
 _SYSTEMS_WITH_DRAM = {"ethos-u65": "Ethos_U65_Client_Server", "ethos-u85": "Ethos_U85_SYS_DRAM_Mid"}
 
 
-def compile(model: Model, chip: str | None, *flags: str) -> Compilation:
+def compile(model: Model, chip: str | None, *flags: str) -> CompilerReport:
     """The ops that are left in Vela's output are those that it refused. Its log says why."""
     nodes = model.graph.nodes
     for index, value in enumerate(model.graph.values()):
@@ -44,10 +44,10 @@ def compile(model: Model, chip: str | None, *flags: str) -> Compilation:
     cycle_ns = estimate.time_ns / (estimate.cycles or 1)
     taken = [node for node in nodes if node not in refused and node.outputs]
     node_ns = {node: cycles[node] * cycle_ns for node in taken}
-    return Compilation(set(taken), refused, untraced, node_ns, estimate)
+    return CompilerReport(set(taken), refused, untraced, node_ns, estimate)
 
 
-def build(model: Model, flags: Sequence[str]) -> tuple[bytes, Estimate]:
+def build(model: Model, flags: Sequence[str]) -> tuple[bytes, CompilerEstimate]:
     """The file that a firmware embeds."""
     with written(model) as path:
         return _compiled(path, flags)[0].read_bytes(), _estimate(path.parent)
@@ -92,14 +92,14 @@ def _reasons(log: str) -> Iterator[tuple[str, str]]:
         yield name, (constraint if is_whole else _TENSOR.sub("", finding)).rstrip(". ")
 
 
-def _estimate(folder: Path) -> Estimate:
+def _estimate(folder: Path) -> CompilerEstimate:
     (summary,) = csv.DictReader(next(folder.glob("*_summary_*.csv")).read_text().splitlines())
 
     def used_bytes(memory: str) -> int:
         return round(float(summary[f"{memory}_memory_used"]) * 1024)
 
     cycles = int(float(summary["cycles_total"]))
-    return Estimate(
+    return CompilerEstimate(
         cycles,
         time_ns=cycles / float(summary["core_clock"]) * 1e9,
         sram_bytes=used_bytes("sram"),

@@ -1,7 +1,7 @@
 """The names of llama.cpp's types of file and of cache."""
 
 from tensorplan.errors import no_such
-from tensorplan.generation.precision import Precision
+from tensorplan.generation.precision import NumberFormat
 
 FLOATS = ("f32", "f16", "bf16")
 _PURE = ("q8_0", "q6_k", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "iq4_xs", "iq3_s", "iq3_xxs")
@@ -48,7 +48,7 @@ def file_type(name: str) -> str:
     return _spelt(name)
 
 
-def cache_type(name: str) -> Precision:
+def cache_type(name: str) -> NumberFormat:
     if (wanted := _spelt(name)) not in _CACHE_BITS:
         raise no_such("type of llama.cpp's cache", str(name), _CACHE_BITS)
-    return Precision(wanted, _CACHE_BITS[wanted], 1 if wanted in FLOATS else 32)
+    return NumberFormat(wanted, _CACHE_BITS[wanted], 1 if wanted in FLOATS else 32)

@@ -12,12 +12,12 @@ from tensorplan.ir import DType, Effect, Fact, Node, Value
 from tensorplan.lowering import Kernel, Lowered
 from tensorplan.lowering.graph import kernels_of
 from tensorplan.lowering.splitting.lowering import source_of
-from tensorplan.lowering.splitting.subsets import Cluster, Dataflow
+from tensorplan.lowering.splitting.subsets import Cluster, ClusterGraph
 from tensorplan.lowering.splitting.weights import SettledValues
 from tensorplan.ops.state import Variable, WriteVariable
 
 
-def dataflow_of(lowered: Lowered, weights: SettledValues) -> tuple[Dataflow, list[Value]]:
+def dataflow_of(lowered: Lowered, weights: SettledValues) -> tuple[ClusterGraph, list[Value]]:
     """The dataflow, and the value that each of its tensors stands for."""
     frame, kernels = lowered.inference.root, kernels_of(lowered.graph)
     graph = frame.graph
@@ -47,7 +47,9 @@ def dataflow_of(lowered: Lowered, weights: SettledValues) -> tuple[Dataflow, lis
     clusters = list(map(cluster, kernels, members))
     if ties := [(cluster_of[a], cluster_of[b]) for a, b in _ties(frame, kernels, weights)]:
         clusters = _joined(clusters, ties)
-    return Dataflow(clusters, [number[value] for value in graph.outputs if value in number]), values
+    return ClusterGraph(
+        clusters, [number[value] for value in graph.outputs if value in number]
+    ), values
 
 
 def _ties(

@@ -24,7 +24,7 @@ class Subset(NamedTuple):
     outputs: list[int]  # produced here, for a later subset or for the graph
 
 
-class Dataflow:
+class ClusterGraph:
     """Clusters in an order in which they can run. A tensor that none produces is always ready."""
 
     def __init__(self, clusters: Sequence[Cluster], outputs: Sequence[int]) -> None:

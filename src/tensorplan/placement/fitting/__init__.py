@@ -11,14 +11,14 @@ from tensorplan.ir import Op
 from tensorplan.ops.elementwise import Cast
 from tensorplan.ops.quantize import Dequantize, Quantize
 from tensorplan.placement.fitting import indices, quantized, ranks
-from tensorplan.placement.fitting.goal import Goal
+from tensorplan.placement.fitting.goal import FitGoal
 from tensorplan.rewrite import Match, Replacement, Rewriter, Rule
 from tensorplan.rewrite.rule import Rounding
 
 
 class _Entry(NamedTuple):
     root: type[Op]
-    apply: Callable[[Goal, Rewriter, Match[Any]], Replacement]
+    apply: Callable[[FitGoal, Rewriter, Match[Any]], Replacement]
     phrase: str  # for reports, with a count and the root's op
     rounding: Rounding = Rounding.SAME
 
@@ -41,6 +41,6 @@ RULES = {
 }
 
 
-def fitting_rule(name: str, goal: Goal) -> Rule:
+def fitting_rule(name: str, goal: FitGoal) -> Rule:
     root, apply, _, rounding = RULES[name]
     return Rule(name, "", (root,), partial(apply, goal), reads_spec=False, rounding=rounding)

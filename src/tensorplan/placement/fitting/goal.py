@@ -11,7 +11,7 @@ from tensorplan.placement.support import Support
 from tensorplan.rewrite import Rewriter
 
 
-class Goal:
+class FitGoal:
     """Rules work on a copy of the model, so its values are known here by their names."""
 
     def __init__(self, delegate: Delegate, loaded: Inference, refused: Iterable[Node]) -> None:

@@ -10,13 +10,13 @@ from tensorplan.ops.indexing import Gather
 from tensorplan.ops.movement import Concat, Expand, Tile, Transpose
 from tensorplan.ops.slicing import Slice
 from tensorplan.ops.views import View
-from tensorplan.placement.fitting.goal import Goal
+from tensorplan.placement.fitting.goal import FitGoal
 from tensorplan.rewrite import Match, Replacement, Rewriter
 
 _ALIKE_IN_INT32 = Concat | Elementwise | Expand | Gather | Slice | Tile | Transpose | View | Where
 
 
-def cast_first(goal: Goal, rewriter: Rewriter, match: Match[Cast]) -> Replacement:
+def cast_first(goal: FitGoal, rewriter: Rewriter, match: Match[Cast]) -> Replacement:
     """Casts a tensor before it is reshaped or transposed, which is exact for any elements."""
     inner = rewriter.source(match.x, View, Transpose, sole=True)
     if not (inner and match.spec.is_exact and goal.is_refused(rewriter, inner.node)):
@@ -27,7 +27,7 @@ def cast_first(goal: Goal, rewriter: Rewriter, match: Match[Cast]) -> Replacemen
     )
 
 
-def in_int32(goal: Goal, rewriter: Rewriter, match: Match[Op]) -> Replacement:
+def in_int32(goal: FitGoal, rewriter: Rewriter, match: Match[Op]) -> Replacement:
     """Computes in int32 where every element is proven to fit. The casts between such ops cancel.
 
     An index needs no proof: one past int32 is past the end of its table, and the original fails.
@@ -53,7 +53,7 @@ def in_int32(goal: Goal, rewriter: Rewriter, match: Match[Op]) -> Replacement:
     return rewriter.build(Cast.to(DType.INT64), result) if is_wide else result
 
 
-def _narrowed(goal: Goal, rewriter: Rewriter, operand: Operand, *, is_index: bool) -> Operand:
+def _narrowed(goal: FitGoal, rewriter: Rewriter, operand: Operand, *, is_index: bool) -> Operand:
     if (array := rewriter.constant(operand)) is not None:
         narrow = array.astype(np.int32)
         return narrow if np.array_equal(narrow, array) else None

@@ -10,12 +10,12 @@ from tensorplan.ops.indexing import Gather
 from tensorplan.ops.movement import Transpose
 from tensorplan.ops.quantize import Dequantize, Quantize
 from tensorplan.ops.views import View
-from tensorplan.placement.fitting.goal import Goal
+from tensorplan.placement.fitting.goal import FitGoal
 from tensorplan.quantization.qdq import dequantized, through_integers
 from tensorplan.rewrite import Match, Replacement, Rewriter
 
 
-def on_integers(goal: Goal, rewriter: Rewriter, match: Match[Quantize]) -> Replacement:
+def on_integers(goal: FitGoal, rewriter: Rewriter, match: Match[Quantize]) -> Replacement:
     """Makes one MUL of TFLite's DEQUANTIZE, a float op that is a product, and QUANTIZE.
 
     The converter leaves those for ops that have no int8 kernel. Both forms round the same real
@@ -62,7 +62,7 @@ def _exactly(rewriter: Rewriter, number: float) -> Value:
     return value
 
 
-def as_qdq_group(goal: Goal, rewriter: Rewriter, match: Match[Dequantize]) -> Replacement:
+def as_qdq_group(goal: FitGoal, rewriter: Rewriter, match: Match[Dequantize]) -> Replacement:
     """Puts ONNX's conversions round an op that picks or moves bare integers, such as the rows of a
     quantized embedding. With one scale and zero point throughout, they change no element."""
     node, inner = match.node, rewriter.source(match.x, Gather, View, Transpose, sole=True)

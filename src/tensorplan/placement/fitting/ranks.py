@@ -17,7 +17,7 @@ from tensorplan.ops.norm import Softmax
 from tensorplan.ops.reduce import Reduce
 from tensorplan.ops.shapes import axes_of
 from tensorplan.ops.views import Reshape
-from tensorplan.placement.fitting.goal import Goal
+from tensorplan.placement.fitting.goal import FitGoal
 from tensorplan.rewrite import Match, Replacement, Rewriter
 from tensorplan.rewrite.rules.transposes import order_of
 
@@ -29,7 +29,7 @@ _MAX_LEADING_ONES = 3
 _MAX_TRANSPOSED_RANK = 4
 
 
-def on_fewer_axes(goal: Goal, rewriter: Rewriter, match: Match[Op]) -> Replacement:
+def on_fewer_axes(goal: FitGoal, rewriter: Rewriter, match: Match[Op]) -> Replacement:
     if not (goal.is_refused(rewriter, match.node) and _can_be_reshaped(rewriter, match)):
         return None
     shape = match.result.static_shape
@@ -116,7 +116,7 @@ def _joined(rewriter: Rewriter, match: Match[Op], ones: _Shape) -> Value:
     return _quantized_as(match, rewriter.build(Concat(len(ones) + 1), *parts))
 
 
-def _transposed(goal: Goal, rewriter: Rewriter, match: Match[Op]) -> Operand:
+def _transposed(goal: FitGoal, rewriter: Rewriter, match: Match[Op]) -> Operand:
     """Axes that stay together merge. If too many are left, one at a time moves into its place."""
     x, shape = match.x, match.facts[0].static_shape
     if not (order := order_of(match)):  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorplan.analyses.mincut import best_subset
 from tensorplan.ir import Value
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit
 from tensorplan.quantization.halves.ranges import Ranges, Seen
 
 # Costs are bytes of memory traffic.
@@ -15,7 +15,7 @@ _LAUNCH = 1 << 16  # of any kernel, however small
 
 
 class CastPlanner:
-    def __init__(self, flow: Dataflow, ranges: Ranges) -> None:
+    def __init__(self, flow: FloatDataflow, ranges: Ranges) -> None:
         self._flow, self._ranges = flow, ranges
         self._gains = np.array([self.saved_bytes(unit) for unit in flow.units], float)
         tensors = list(dict.fromkeys(x for unit in flow.units for x in unit.tensors))

@@ -21,7 +21,7 @@ from tensorplan.ir import (
     Value,
 )
 from tensorplan.ops.sources import Measure
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit
 from tensorplan.quantization.halves.drafts import Drafts
 from tensorplan.quantization.halves.masks import saturated, saturating
 from tensorplan.rewrite.naming import make_names_unique
@@ -30,7 +30,7 @@ from tensorplan.rewrite.naming import make_names_unique
 class Converter:
     """A tensor gets at most one cast, just after the node that gives it."""
 
-    def __init__(self, flow: Dataflow, masks: Container[Value]) -> None:
+    def __init__(self, flow: FloatDataflow, masks: Container[Value]) -> None:
         self.flow, self.masks = flow, masks
         self.rounded = cache(self._rounded)  # all mixtures share the weights
 

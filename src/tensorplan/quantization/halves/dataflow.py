@@ -68,7 +68,7 @@ class Unit:
         return [*(use.value for use in self.reads), *self.writes]
 
 
-class Dataflow:
+class FloatDataflow:
     def __init__(self, model: Model, half: DType) -> None:
         assert isinstance(model.dialect, Onnx)
         self.model, self.half, self.opsets = model, half, model.dialect.opsets

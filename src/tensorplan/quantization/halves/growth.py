@@ -15,7 +15,7 @@ from tensorplan.ops.recurrent import Recurrent
 from tensorplan.ops.selection import Compress, NonZero
 from tensorplan.ops.sources import Fill, Measure
 from tensorplan.ops.views import View
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit
 from tensorplan.quantization.halves.ranges import Ranges, Seen
 from tensorplan.quantization.halves.sums import has_open_terms, is_mean, summed_axes
 
@@ -46,7 +46,7 @@ def keeps_size(unit: Unit, x: Value, _marks: object = None) -> bool:
     return unit.function in _ARITHMETIC or only_moves(unit)
 
 
-def unbounded(flow: Dataflow, ranges: Ranges) -> dict[Value, str]:
+def unbounded(flow: FloatDataflow, ranges: Ranges) -> dict[Value, str]:
     """Each such tensor with the reason, up to the first op that bounds it, such as a norm."""
     sources = dict(_sources(flow, ranges))
     for loop in dict.fromkeys(u.node for u in flow.units if isinstance(u.node.spec, Loop)):
@@ -57,14 +57,14 @@ def unbounded(flow: Dataflow, ranges: Ranges) -> dict[Value, str]:
     return integers | flow.downstream(sources, partial(_grows_with, flow))
 
 
-def _grows_with(flow: Dataflow, unit: Unit, x: Value, growing: Mapping[Value, object]) -> bool:
+def _grows_with(flow: FloatDataflow, unit: Unit, x: Value, growing: Mapping[Value, object]) -> bool:
     if unit.function == "div" and unit.inputs[-1] in growing:
         return False  # as in a sum over its count
     is_index = flow.fact(x).dtype.is_integer and any(map(flow.is_float32, unit.outputs))
     return not (_is_bounded(unit) or (is_index and not isinstance(unit.spec, Cast)))
 
 
-def _accumulated(flow: Dataflow, loop: Node) -> list[Value]:
+def _accumulated(flow: FloatDataflow, loop: Node) -> list[Value]:
     """The carried values that are computed from carried values, with nothing to bound them."""
     carried = [unit for unit in flow.units if unit.node is loop and len(unit.inputs) > 1]
 
@@ -86,7 +86,7 @@ def _is_bounded(unit: Unit) -> bool:
     return is_activation or is_norm(unit) or isinstance(unit.spec, Recurrent)
 
 
-def _sources(flow: Dataflow, ranges: Ranges) -> Iterator[tuple[Value, str]]:
+def _sources(flow: FloatDataflow, ranges: Ranges) -> Iterator[tuple[Value, str]]:
     counts = "it holds sizes or positions, which grow with the input"
     for unit in flow.units:
         reason = None
@@ -107,13 +107,13 @@ def _sources(flow: Dataflow, ranges: Ranges) -> Iterator[tuple[Value, str]]:
             yield node.bodies[0].inputs[node.spec.counter], "it holds the count of a loop's trips"
 
 
-def _is_average(flow: Dataflow, ranges: Ranges, unit: Unit) -> bool:
+def _is_average(flow: FloatDataflow, ranges: Ranges, unit: Unit) -> bool:
     """A product is one if a factor's weights add up to 1, as those of attention do."""
     sums = (ranges.weights_sum.get(pair, 0) for pair in summed_axes(flow, unit))
     return is_mean(unit) or any(isclose(total, 1, rel_tol=1e-3) for total in sums)
 
 
-def _integers(flow: Dataflow, ranges: Ranges) -> Iterator[tuple[Value, str]]:
+def _integers(flow: FloatDataflow, ranges: Ranges) -> Iterator[tuple[Value, str]]:
     """Wide integers that become floats, but for masks and the sums of quantized layers."""
     for unit in flow.units:
         if isinstance(unit.spec, Cast) and unit.writes:

@@ -25,7 +25,7 @@ from tensorplan.ops.selection import NonMaxSuppression, NonZero, TopK, Unique
 from tensorplan.ops.signal import PairedFourier, ShortTimeFourier
 from tensorplan.ops.sources import Range
 from tensorplan.quantization.halves import growth
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit
 from tensorplan.quantization.halves.masks import Masks
 from tensorplan.quantization.halves.ranges import Ranges, Seen
 from tensorplan.quantization.halves.sums import has_open_terms, is_sum
@@ -44,7 +44,7 @@ _SUMS_POWERS = (
 
 
 class Hazards:
-    def __init__(self, flow: Dataflow, ranges: Ranges) -> None:
+    def __init__(self, flow: FloatDataflow, ranges: Ranges) -> None:
         self._flow, self._ranges, self._half = flow, ranges, flow.half
         limits = finfo(flow.half.numpy)  # type: ignore[no-untyped-call]
         self._largest, self._smallest = float(limits.max), float(limits.smallest_normal)

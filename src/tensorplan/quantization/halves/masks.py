@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorplan.ir import Array, Data, DType, Value
 from tensorplan.ops.attention import Attention
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit
 from tensorplan.quantization.halves.drafts import Drafts
 from tensorplan.quantization.halves.growth import keeps_size, only_moves
 from tensorplan.quantization.halves.ranges import Seen
@@ -22,7 +22,7 @@ _BOUNDS = {DType.FLOAT16: 2.0**15, DType.BFLOAT16: 2.0**127}  # half of each typ
 class Masks:
     """The tensors that may hold a huge constant, whether or not it is a mask."""
 
-    def __init__(self, flow: Dataflow, seen: Mapping[Value, Seen], limit: float) -> None:
+    def __init__(self, flow: FloatDataflow, seen: Mapping[Value, Seen], limit: float) -> None:
         self._flow, self._seen, self._limit = flow, seen, limit
         self._softened: set[Value] = set()  # those that only softmaxes read, in the end
         latest_first = [y for unit in reversed(flow.units) for y in unit.outputs]

@@ -14,7 +14,7 @@ import numpy as np
 from tensorplan.ir import Array, Cloner, DType, Fact, Graph, Model, Node, Operand, Value
 from tensorplan.ops.control import Branch, Loop
 from tensorplan.ops.reduce import Reduce
-from tensorplan.quantization.halves.dataflow import Dataflow
+from tensorplan.quantization.halves.dataflow import FloatDataflow
 from tensorplan.quantization.halves.drafts import Drafts
 from tensorplan.quantization.halves.sums import has_open_terms, summed_axes
 from tensorplan.rewrite.naming import make_names_unique
@@ -48,10 +48,10 @@ class _Reading(NamedTuple):
     axis: int = 0
 
 
-class Probe:
+class RangeProbe:
     """`model` takes the original's inputs, and has one output, which `ranges` reads."""
 
-    def __init__(self, flow: Dataflow) -> None:
+    def __init__(self, flow: FloatDataflow) -> None:
         self._flow, self._cloner = flow, Cloner()
         self.model: Model = self._cloner.model(flow.model)
         self._drafts = Drafts(flow.model.dialect)

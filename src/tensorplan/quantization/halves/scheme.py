@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tensorplan.ir import DType, Fact, Model, Node, Value
 from tensorplan.quantization.halves.casts import CastPlanner
 from tensorplan.quantization.halves.converter import Converter
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit, facts_of
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit, facts_of
 from tensorplan.quantization.halves.hazards import Hazards
 from tensorplan.quantization.halves.ranges import Ranges
 from tensorplan.quantization.halves.switches import with_switches
@@ -23,7 +23,7 @@ class Halves(Scheme):
 
     widest = DType.FLOAT32.value
 
-    def __init__(self, flow: Dataflow, ranges: Ranges) -> None:
+    def __init__(self, flow: FloatDataflow, ranges: Ranges) -> None:
         self.model, self.narrower = flow.model, [flow.half.value]
         self._flow, self._ranges = flow, ranges
         hazards = Hazards(flow, ranges)

@@ -6,7 +6,7 @@ from tensorplan.ops.einsum import Einsum
 from tensorplan.ops.matmul import MatMul
 from tensorplan.ops.pool import Pool
 from tensorplan.ops.reduce import CumulativeSum, Reduce
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit
 
 
 def is_sum(unit: Unit) -> bool:
@@ -18,7 +18,7 @@ def is_mean(unit: Unit) -> bool:
     return isinstance(unit.spec, Reduce | Pool) and unit.spec.function in ("mean", "average")
 
 
-def has_open_terms(flow: Dataflow, unit: Unit) -> bool:
+def has_open_terms(flow: FloatDataflow, unit: Unit) -> bool:
     """Whether larger inputs may make each element of its result a sum of more terms."""
     facts = [flow.fact(x) for x in unit.node.inputs]
     result = flow.fact(unit.outputs[0]) if unit.outputs else Fact()
@@ -39,7 +39,7 @@ def has_open_terms(flow: Dataflow, unit: Unit) -> bool:
     return is_scatter_add and not facts[-1].is_static
 
 
-def summed_axes(flow: Dataflow, unit: Unit) -> list[tuple[Value, int]]:
+def summed_axes(flow: FloatDataflow, unit: Unit) -> list[tuple[Value, int]]:
     """A product's factors, each with the axis that is summed. For Einsum, the last is assumed."""
     factors = unit.inputs[:2]
     if isinstance(unit.spec, Einsum):

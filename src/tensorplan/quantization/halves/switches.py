@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorplan.editing.editor import Editor
 from tensorplan.ir import Cloner, DType, Fact, Model, Value
-from tensorplan.quantization.halves.dataflow import Dataflow, Unit
+from tensorplan.quantization.halves.dataflow import FloatDataflow, Unit
 from tensorplan.quantization.halves.drafts import Drafts
 from tensorplan.quantization.halves.growth import only_moves
 from tensorplan.quantization.schemes import SWITCHES
@@ -18,7 +18,7 @@ from tensorplan.rewrite.naming import make_names_unique
 
 
 def with_switches(
-    flow: Dataflow, layers: Sequence[Sequence[Unit]], masks: Container[Value]
+    flow: FloatDataflow, layers: Sequence[Sequence[Unit]], masks: Container[Value]
 ) -> Model:
     twins, drafts = Cloner(), Drafts(flow.model.dialect)
     model = twins.model(flow.model)

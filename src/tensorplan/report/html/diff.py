@@ -6,7 +6,7 @@ from tensorplan.cost.costs import Costs, CostTotals
 from tensorplan.formats.footprint import bytes_on_disk
 from tensorplan.report import text
 from tensorplan.report.analysis import inputs_text
-from tensorplan.report.diff import Side, interface_changes, total_rows
+from tensorplan.report.diff import DiffSide, interface_changes, total_rows
 from tensorplan.report.documents import Json
 from tensorplan.report.html.page import formula_sizes, html_page
 from tensorplan.report.modules import modules_of
@@ -16,7 +16,7 @@ _NO_NODES = CostTotals.of(())
 
 
 def diff_html(first: Costs, second: Costs, over_budget: Sequence[str]) -> str:
-    a, b = Side.of(first), Side.of(second)
+    a, b = DiffSide.of(first), DiffSide.of(second)
     modules = _by_module(first), _by_module(second)
     sums = [summed for side in (a.by_op, b.by_op, *modules) for summed in side.values()]
     data = {
@@ -35,7 +35,7 @@ def diff_html(first: Costs, second: Costs, over_budget: Sequence[str]) -> str:
     return html_page(f"{a.origin} and {b.origin}", data, "diff")
 
 
-def _model_facts(costs: Costs, side: Side) -> Iterator[tuple[str, str]]:
+def _model_facts(costs: Costs, side: DiffSide) -> Iterator[tuple[str, str]]:
     """Which model it is, and the sizes that its figures are for."""
     model = costs.inference.model
     yield "Model", f"{side.origin} ({model.dialect.name})"
