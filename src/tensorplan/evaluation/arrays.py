@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.format import read_array, write_array
 
 from tensorplan.engines.base import Tensors
-from tensorplan.errors import UsageError, blaming
+from tensorplan.errors import UsageError, blaming, no_such
 from tensorplan.files import check_replaceable, write_atomically
 from tensorplan.ir import NOTHING_KNOWN, Array, DType, Fact, Value
 
@@ -82,6 +82,22 @@ def fitted(inputs: Sequence[Value], given: Tensors) -> dict[str, Any]:
     return {
         value.name: _fitted(value, given[value.name]) for value in inputs if value.name in given
     }
+
+
+def check_input_names(names: Iterable[str], inputs: Sequence[Value]) -> None:
+    known = [value.name for value in inputs]
+    for name in names:
+        if name not in known:
+            raise no_such("input", name, known)
+
+
+def missing_input(value: Value) -> UsageError:
+    return UsageError(f"input '{value.name}' is missing; it must be {value.declared or 'given'}")
+
+
+def check_pinned(name: str, pinned: Fact, given: object) -> None:
+    if (found := pinned.like(getattr(given, "shape", None))).contradicts(pinned):
+        raise UsageError(f"input '{name}' is pinned to {pinned}, not {found}")
 
 
 @lru_cache(maxsize=256)

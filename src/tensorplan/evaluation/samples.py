@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensorplan.engines.base import Tensors
-from tensorplan.errors import UsageError, no_such
-from tensorplan.evaluation.arrays import fitted
+from tensorplan.errors import UsageError
+from tensorplan.evaluation.arrays import check_input_names, check_pinned, fitted, missing_input
 from tensorplan.evaluation.feeds import seeded_feeds
 from tensorplan.evaluation.metrics import arrays_in
 from tensorplan.inference import Pins
@@ -70,15 +70,13 @@ def given_sample(model: Model, pins: Pins, given: Tensors) -> dict[str, Any]:
     """The user's arrays, with pinned values in their gaps."""
     inputs = {value.name: value for value in model.graph.inputs}
     given = unaliased(given, model.graph.inputs)
-    for name in given:
-        if name not in inputs:
-            raise no_such("input", name, inputs)
+    check_input_names(given, model.graph.inputs)
     pinned: list[Value] = []
     for name, value in inputs.items():
         if name in pins.values:
             pinned.append(value)
         elif name not in given and not value.is_optional:
-            raise UsageError(f"input '{name}' is missing; it must be {value.declared or 'given'}")
+            raise missing_input(value)
     feeds = fitted(model.graph.inputs, given)
     shapes = {name: getattr(array, "shape", ()) for name, array in feeds.items()}
     for name, shape in pins.shapes.items():
@@ -103,11 +101,9 @@ def each_sample(model: Model, pins: Pins, given: Sequence[Tensors]) -> list[Tens
             samples += [Annotated(feeds, arrays.label, arrays.query) for feeds in own]
         else:
             samples += _labelled(own, np.atleast_1d(arrays[key])) if key and own else own
-    for sample in samples:
+    for sample in samples if pins.dims else ():
         for name, array in sample.items():
-            found = wanted[name].like(getattr(array, "shape", None))
-            if pins.dims and found.contradicts(wanted[name]):
-                raise UsageError(f"input '{name}' is pinned to {wanted[name]}, not {found}")
+            check_pinned(name, wanted[name], array)
     if not samples:
         raise UsageError("there are no samples in this")
     return samples

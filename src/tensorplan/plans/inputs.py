@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorplan.engines.base import Tensors
 from tensorplan.errors import UsageError, no_such
-from tensorplan.evaluation.arrays import fitted
+from tensorplan.evaluation.arrays import check_input_names, check_pinned, fitted, missing_input
 from tensorplan.evaluation.feeds import seeded_feeds
 from tensorplan.inference import Pins
 from tensorplan.inference.pins import input_facts, unaliased
@@ -16,11 +16,8 @@ from tensorplan.plans.plan import StoredPlan
 
 def feeds_for(plan: StoredPlan, given: Tensors | None, pins: Pins) -> dict[str, Any]:
     """The inputs for a run: seeded ones, or else `given` with pinned values in its gaps."""
-    names = [value.name for value in plan.inputs]
     given, pins = given and unaliased(given, plan.inputs), pins.resolved(plan.inputs)
-    for name in (*(given or ()), *pins.shapes, *pins.values):
-        if name not in names:
-            raise no_such("input", name, names)
+    check_input_names([*(given or ()), *pins.shapes, *pins.values], plan.inputs)
     feeds = fitted(plan.inputs, given or {})
     _check_sizes(plan, feeds, pins)
     values = {**plan.values, **pins.values}
@@ -32,7 +29,7 @@ def feeds_for(plan: StoredPlan, given: Tensors | None, pins: Pins) -> dict[str, 
         if name in feeds or (name in plan.optional and name not in (*values, *pins.shapes)):
             continue
         if given is not None and name not in values:
-            raise UsageError(f"input '{name}' is missing; it must be {value.declared or 'given'}")
+            raise missing_input(value)
         drawn.append(value)
     wanted = {value.name for value in drawn}
     shapes = {name: shape for name, shape in pins.shapes.items() if name in wanted}
@@ -50,6 +47,5 @@ def _check_sizes(plan: StoredPlan, feeds: Tensors, pins: Pins) -> None:
             raise no_such("dim of an input", name, table.by_name)
     for value, fact in zip(plan.inputs, facts, strict=True):
         is_pinned = value.name in pins.shapes or (pins.dims and not value.is_resizable)
-        shape = getattr(feeds.get(value.name), "shape", None)
-        if is_pinned and not value.data and fact.contradicts(fact.like(shape)):
-            raise UsageError(f"input '{value.name}' is pinned to {fact}, not {fact.like(shape)}")
+        if is_pinned and not value.data:
+            check_pinned(value.name, fact, feeds.get(value.name))
