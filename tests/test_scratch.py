@@ -11,7 +11,9 @@ import time
 import pytest
 
 import tensorplan
+from tensorplan.formats.scratch import written
 from tensorplan.scratch import scratch_folder
+from tests import oracle
 from tests.tuning.models import mlp, with_weights
 
 WATCHED = """import contextlib, os, runpy, sys, psutil, tensorplan.files
@@ -85,8 +87,17 @@ def test_a_full_temporary_folder_is_not_blamed_on_the_model(work, tmp_path, cli,
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("tensorplan.files.fsync", full)
+    monkeypatch.setattr("tensorplan.files._rename_all", full)
     result = cli("optimize", tmp_path / "m.onnx", "-o", tmp_path / "small.onnx")
     assert result.status == 2
     assert "no room in the temporary folder" in result.err
     assert "m.onnx" not in result.err
+
+
+def test_only_files_that_are_kept_wait_for_the_disk(tmp_path, monkeypatch):
+    model, synced = oracle.model("g (float[4] x) => (float[4] y) { y = Relu(x) }"), []
+    monkeypatch.setattr("tensorplan.files.fsync", synced.append)
+    with written(model) as path:
+        assert (path.is_file(), synced) == (True, [])
+    tensorplan.save(model, tmp_path / "kept.onnx")
+    assert len(synced) == 1

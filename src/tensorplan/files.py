@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from os import fsync
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -21,6 +22,7 @@ Chunk: TypeAlias = bytes | memoryview
 # Smaller files are read. Windows cannot replace a mapped file, as `optimize -o` may have to.
 _LEAST_MAPPED_BYTES = 2**31 if sys.platform == "win32" else 2**22
 _mappings: "WeakKeyDictionary[mmap.mmap, Path]" = WeakKeyDictionary()
+_is_durable: ContextVar[bool] = ContextVar("is_durable", default=True)
 
 
 def map_file(path: Path) -> memoryview:
@@ -143,8 +145,9 @@ def write_atomically(contents: Mapping[Path, Iterable[Chunk] | None]) -> None:
         for path, chunks in written.items():
             with drafts[path].open("xb") as file:
                 file.writelines(chunks)
-                file.flush()
-                fsync(file.fileno())
+                if _is_durable.get():
+                    file.flush()
+                    fsync(file.fileno())
             if path.is_file():
                 shutil.copymode(path, drafts[path])
         *others, last = contents
@@ -158,6 +161,16 @@ def write_atomically(contents: Mapping[Path, Iterable[Chunk] | None]) -> None:
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def without_syncing() -> Iterator[None]:
+    """For files that need not outlast a crash. Most are deleted before they reach the disk."""
+    token = _is_durable.set(False)
+    try:
+        yield
+    finally:
+        _is_durable.reset(token)
 
 
 def _rename_all(moves: Sequence[tuple[Path, Path]]) -> None:

@@ -21,6 +21,7 @@ from tensorplan.inference import NO_PINS, Pins, infer
 from tensorplan.ir import (
     LEFT_OUT,
     Array,
+    ArrayData,
     Dialect,
     Graph,
     Model,
@@ -119,6 +120,9 @@ class _Walk:
         nodes = [node for node in self._b.nodes if node in needed]
         read = {value for node in nodes for value in node.inputs}
         constants = [value for value in self._b.constants if value in read]
+        for value in constants:  # a search writes them many times, so they are transposed once
+            assert value.data
+            value.data = ArrayData(np.asarray(value.data.array(), order="C"))
         return Graph("main", list(self._inputs.values()), outputs, nodes, constants)
 
     def _port(self, value: Value) -> PortMapping:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tensorplan.files import without_syncing
 from tensorplan.ir import Model
 from tensorplan.scratch import needing_room, scratch_folder
 
 
 def write_into(model: Model, folder: Path) -> Path:
     path = folder / f"model{model.dialect.suffix}"
-    with needing_room():
+    with needing_room(), without_syncing():
         model.dialect.write(model, path)
     return path
 
