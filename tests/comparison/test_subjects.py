@@ -242,3 +242,16 @@ def test_tensors_whose_sizes_depend_on_data_are_traced_a_few_at_a_time(monkeypat
     monkeypatch.setattr(subjects.ComparedPlan, "run_part", run_part)
     assert tensorplan.compare(model, model).agrees
     assert max(outputs) < 20
+
+
+def test_indices_that_come_as_floats_do_not_make_a_model_seem_sensitive(engine):
+    def fuses_wrongly(graph):
+        if len(graph.output) == 1 and [n.op_type for n in graph.node[-2:]] == ["Gather", "Sin"]:
+            graph.node[-1].op_type = "Cos"
+
+    nodes = "at = Cast<to = 7>(ids)  rows = Gather(table, at)  y = Sin(rows)"
+    table = np.random.default_rng(0).normal(size=(9, 16)).astype(np.float32)
+    model = parsed(f"g (float[8] ids) => (float[8, 16] y) {{ {nodes} }}", {"table": table})
+    inputs = {"ids": np.arange(1, 9, dtype=np.float32)}
+    found = tensorplan.compare(model, model, inputs=inputs, backend=engine(fuses_wrongly))
+    assert [each.cause for each in found.divergences] == ["fusion"]

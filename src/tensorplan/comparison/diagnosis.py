@@ -268,10 +268,8 @@ def _causes(
             )
         }
     is_ruined = error > search.noise.of_outputs
-    if (
-        is_ruined
-        and (spread := _own_spread(search.sides.reference.subject, sample)) > error * _LEAST_SPREAD
-    ):
+    spread = _own_spread(search.sides.reference.subject, sample) if is_ruined else 0
+    if spread > error * _LEAST_SPREAD:
         text = f"the reference itself moves by {spread:.2g} when its inputs change in the last bit"
         return {last: Cause("sensitive", f"no layer is wrong, but {text}", last.node)}
     if error > max(10 * last.error, last.allowed) and (region := search.find_fusion(output)):
@@ -290,7 +288,6 @@ def _own_spread(reference: ComparedModel, sample: Tensors) -> float:
 
 def _fusion(search: FaultSearch, region: MatchedRegion) -> Cause:
     engine, ops = search.other.subject.engine_of(region.node), [node.op for node in region.nodes]
-    fused = (
-        f"{len(ops)} nodes, from {ops[0]} to {ops[-1]}" if ops[_MOST_LISTED:] else ", ".join(ops)
-    )
+    ends = f"{len(ops)} nodes, from {ops[0]} to {ops[-1]}"
+    fused = ends if len(ops) > _MOST_LISTED else ", ".join(ops)
     return Cause("fusion", f"{engine} gives other values where it fuses {fused}", region.node)

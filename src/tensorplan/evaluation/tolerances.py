@@ -73,9 +73,11 @@ def _own(node: Node, frame: Frame[Fact]) -> Tolerance:
 
 
 def nudged(feeds: Tensors) -> Tensors:
+    """Floats, changed in the last bit. An input of whole numbers stays, as it may hold indices."""
+
     def nudge(x: Any) -> Any:
-        is_float = isinstance(x, np.ndarray) and x.dtype.kind == "f"
-        return np.asarray(np.nextafter(x, np.zeros_like(x))) if is_float else x
+        is_real = isinstance(x, np.ndarray) and x.dtype.kind == "f" and (x != np.rint(x)).any()
+        return np.asarray(np.nextafter(x, np.zeros_like(x))) if is_real else x
 
     return {name: nudge(x) for name, x in feeds.items()}
 
