@@ -27,7 +27,7 @@ INTERNAL = ("self", "calibration")
 UNDOCUMENTED = {
     "tensorplan.Engine": (
         *("extra", "fast_precisions", "float_step", "is_installed", "profile", "refusals"),
-        *("require", "rewrites", "version"),
+        *("hands_over", "require", "rewrites", "version"),
     ),
     "tensorplan.EngineConfig": ("reference_kernels", "take", "takes_turns"),
     "tensorplan.Verdict": ("skipped",),

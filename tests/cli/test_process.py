@@ -52,7 +52,9 @@ def test_progress_shows_on_a_terminal_and_not_in_a_pipe(model):
 def test_an_interrupt_ends_quietly(model):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a child would inherit "ignore"
     status, shown = on_a_terminal("run", model, "--repeat", 10_000, interrupt_at="running")
-    assert status == 130
+    # Once an interrupt has passed through `exec`, as in a dataclass's making, Python ends by the
+    # signal. A shell reports that as 130 too.
+    assert status in (130, -signal.SIGINT)
     assert "Traceback" not in shown
 
 
