@@ -230,7 +230,7 @@ def spoilt(name, kind, feeds, random):
     return None, None
 
 
-def main(seed=1, faults=108):
+def main(seed=2, faults=108):
     random, ranks, causes = (
         np.random.default_rng(seed),
         {kind: [] for kind in KINDS},
