@@ -1,8 +1,7 @@
 """Which file of a folder or a repository stands for its model."""
 
 import re
-from collections.abc import Collection
-from itertools import chain
+from collections.abc import Collection, Iterator
 from os import PathLike
 from pathlib import Path
 
@@ -43,8 +42,15 @@ def entry_of(names: Collection[str], *, has_exports: bool) -> str | None:
 def entry_in(folder: Path) -> str | None:
     """`entry_of` for a local folder. As on the Hub, exports may lie in a subfolder like `onnx`."""
     names = [path.name for path in folder.iterdir()]
-    nested = (path.name for path in folder.glob("*/*") if CONFIG in names)
-    return entry_of(names, has_exports=any(map(is_model_file, chain(names, nested))))
+    return entry_of(
+        names, has_exports=any(map(is_model_file, names)) or any(nested_exports(folder))
+    )
+
+
+def nested_exports(folder: Path) -> Iterator[Path]:
+    """The models one level down, in a folder that has a config.json."""
+    if (folder / CONFIG).exists():
+        yield from (path for path in sorted(folder.glob("*/*")) if is_model_file(path.name))
 
 
 def plan_file_at(address: str | PathLike[str]) -> Path | None:

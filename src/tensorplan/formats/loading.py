@@ -13,6 +13,7 @@ from tensorplan.formats.folders import (
     entry_in,
     genai_decoder,
     is_model_file,
+    nested_exports,
 )
 from tensorplan.formats.location import Location, choose_one
 from tensorplan.formats.mistakes import refuse_known_mistakes
@@ -82,8 +83,7 @@ def _entry_in(folder: Path) -> Path:
     if name := entry_in(folder):
         return folder / name
     exports = [path for path in sorted(folder.iterdir()) if is_model_file(path.name)]
-    if not exports and (folder / CONFIG).exists():
-        nested = (path for path in sorted(folder.glob("*/*")) if is_model_file(path.name))
+    if not exports and (nested := list(nested_exports(folder))):
         raise choose_one([path.relative_to(folder).as_posix() for path in nested])
     if exports[1:]:
         raise choose_one([path.name for path in exports])

@@ -33,8 +33,10 @@ def stored_tensors(config: Location) -> list[StoredTensor]:
 
 def weight_files(config: Location, names: Collection[str]) -> list[str]:
     """The one file, or the shards that the index lists. `names` are those beside the config."""
-    if WEIGHTS in names or _INDEX not in names:
-        return [WEIGHTS] if WEIGHTS in names else []
+    if WEIGHTS in names:
+        return [WEIGHTS]
+    if _INDEX not in names:
+        return []
     with blaming(_INDEX), config.fetch(_INDEX).open("rb") as file:
         try:
             return sorted(set(map(str, json.load(file)["weight_map"].values())))
