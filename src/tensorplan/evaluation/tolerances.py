@@ -18,10 +18,16 @@ from tensorplan.errors import TensorplanError, holding_warnings
 from tensorplan.evaluation.differences import Difference, Tolerance
 from tensorplan.inference import Frame, Pins, infer
 from tensorplan.ir import NOTHING_KNOWN, DType, Fact, Model, Node, Value
+from tensorplan.ops.attention import ProjectedAttention
 from tensorplan.ops.composites import FAKE_QUANTIZE
+from tensorplan.ops.conv import Convolution
 from tensorplan.ops.elementwise import Elementwise
+from tensorplan.ops.experts import MixtureOfExperts
+from tensorplan.ops.matmul import MatMul, PackedMatMul
+from tensorplan.ops.recurrent import Recurrent
 
 _HALF, _QUANTIZED = 0.01, 0.05
+_WITH_WEIGHTS = (Convolution, MatMul, MixtureOfExperts, PackedMatMul, ProjectedAttention, Recurrent)
 SATURATING = ("sigmoid", "tanh", "erf", "gelu", "gelu_tanh", "swish", "softplus", "elu", "mish")
 
 # A change may move the outputs this many times as far as rounding does, up to a limit.
@@ -63,7 +69,7 @@ def _own(node: Node, frame: Frame[Fact]) -> Tolerance:
         return any(0 < dtype.bits <= 8 and dtype is not DType.BOOL for dtype in dtypes)
 
     rounds_floats = is_narrow(made) and any(dtype.is_float for dtype in given)
-    is_hybrid = spec.is_product and is_narrow(given)  # it quantizes on the way in
+    is_hybrid = isinstance(spec, _WITH_WEIGHTS) and is_narrow(given)  # it quantizes on the way in
     has_scales = any(value and value.quantization for value in node.outputs)
     if rounds_floats or is_hybrid or has_scales or spec == FAKE_QUANTIZE:
         return Tolerance(_QUANTIZED)

@@ -103,9 +103,6 @@ class Op:
     is_view: ClassVar[bool] = False
     """Whether the first output is the first operand's memory under another shape."""
 
-    is_product: ClassVar[bool] = False
-    """Whether most of its work is multiplying matrices, as in a convolution or in attention."""
-
     takes_scalars: ClassVar[bool] = True
     """Whether a scalar can stand for an operand of the rank that `ranks` asks for."""
 

@@ -58,7 +58,6 @@ class Attention(Op):
     kv_heads: int = 0
     window: int = 0  # a query looks at no more than this many keys; 0: at all of them
     evicts: bool = False  # the cache keeps its size, and drops its oldest keys
-    is_product = True
     arity = 8
     data = slice(5)
 
@@ -182,7 +181,6 @@ class ProjectedAttention(Op):
     heads: int
     hidden_sizes: tuple[int, ...] = ()
     shares_buffer: bool = False
-    is_product = True
     arity = 4
     data = slice(3)
 

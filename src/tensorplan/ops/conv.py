@@ -33,7 +33,6 @@ class Convolution(Op):
     window: Window = Window()
     filter: Filter = Filter.OIHW
     groups: int | None = 1  # None: as many as the channels imply
-    is_product = True
     arity = 4
     data = slice(3)
     is_complete = True

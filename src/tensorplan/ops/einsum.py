@@ -19,7 +19,6 @@ class Einsum(Op):
     """Any number of operands."""
 
     equation: str
-    is_product = True
     arity = None
 
     def parse(self, operands: Facts) -> tuple[list[Labels], Labels, dict[str | int, Dim]]:

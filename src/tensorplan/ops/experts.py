@@ -14,7 +14,6 @@ class MixtureOfExperts(Op):
 
     chosen: int  # experts for each token
     bits: int = 0  # of a weight, where several are packed into each byte
-    is_product = True
     arity = 5
 
     def infer(self, operands: Facts) -> Facts:

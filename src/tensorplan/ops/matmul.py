@@ -21,7 +21,6 @@ class MatMul(Op):
     transpose_b: bool = False
     vectors: bool = True
     scaled: bool = False  # the product or the bias is multiplied by a constant
-    is_product = True
     arity = 4
     data = slice(3)
     takes_scalars = False
@@ -74,7 +73,6 @@ class PackedMatMul(Op):
     inner: int
     columns: int
     bits: int
-    is_product = True
     arity = 2
 
     def infer(self, operands: Facts) -> Facts:

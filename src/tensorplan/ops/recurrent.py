@@ -26,7 +26,6 @@ class Recurrent(Op):
     batch_first: bool = False
     direction_axis: bool = True  # the outputs have one
     optional_states: tuple[int, ...] = ()  # the node's inputs that are zeros if they are left out
-    is_product = True
     arity = 2
 
     def _hidden(self, operands: Facts) -> Dim:

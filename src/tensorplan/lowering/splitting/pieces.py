@@ -11,10 +11,26 @@ from tensorplan.ir import UNKNOWN, Cloner, Model, Node, Value, needed_for
 from tensorplan.lowering.splitting.clusters import dataflow_of
 from tensorplan.lowering.splitting.lowering import DelegateLowering
 from tensorplan.lowering.splitting.weights import SettledValues
+from tensorplan.ops.attention import Attention, ProjectedAttention
+from tensorplan.ops.conv import Convolution
+from tensorplan.ops.einsum import Einsum
+from tensorplan.ops.experts import MixtureOfExperts
+from tensorplan.ops.matmul import MatMul, PackedMatMul
 from tensorplan.ops.quantize import Dequantize
+from tensorplan.ops.recurrent import Recurrent
 
 TIED = "it cannot be cut from a node that is left out"
 LIGHT = "it has too little work to be worth a piece of its own"
+_PRODUCTS = (
+    Attention,
+    Convolution,
+    Einsum,
+    MatMul,
+    MixtureOfExperts,
+    PackedMatMul,
+    ProjectedAttention,
+    Recurrent,
+)
 
 
 class EnginePiece(NamedTuple):
@@ -24,7 +40,7 @@ class EnginePiece(NamedTuple):
 
 
 def multiplies(nodes: Iterable[Node]) -> bool:
-    return any(node.spec.is_product for node in nodes)
+    return any(isinstance(node.spec, _PRODUCTS) for node in nodes)
 
 
 def split_between_engines(inference: Inference, refused: Mapping[Node, str]) -> list[EnginePiece]:
